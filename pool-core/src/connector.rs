@@ -1,0 +1,171 @@
+//! What a pool asks of the thing that it pools.
+//!
+//! A connector is two impls: [`Lend`] for the hooks that run inline and never wait, and one of the
+//! two `Connector` traits for those that do I/O. Any hook may panic: the resource is then closed,
+//! and the pool goes on.
+
+use crate::config::{ConfigError, Limits};
+use crate::{Budget, Events};
+
+/// Any error that can cross threads.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The state in which a loan came back, as [`Lend::on_return`] sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returned {
+    /// Ready for the next borrower.
+    Clean,
+    /// Ready once the connector's `reset` has succeeded.
+    NeedsReset,
+    /// To be closed.
+    Broken,
+}
+
+/// What a pool tells its connector, once, before the first connect.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The pool's limits, checked, with the defaults filled in.
+    pub limits: Limits,
+    /// The share of the server that the pool was declared to fit.
+    pub budget: Option<Budget>,
+    /// Whether the server should refuse writes.
+    pub read_only: bool,
+    /// Whether to clear the session between borrowers. An open transaction is ended regardless.
+    pub reset: bool,
+    /// The pool's label and listeners, for a connector that has events of its own.
+    pub events: Events,
+}
+
+/// The half of a connector that never waits. These hooks run on the caller's thread.
+pub trait Lend: Send + Sync + 'static {
+    /// What the pool lends.
+    type Resource: Send + 'static;
+
+    /// Why a hook failed. It becomes the source of the pool's [`Error`](crate::Error), so it must
+    /// not show a secret.
+    type Error: Into<BoxError> + Send + 'static;
+
+    /// Whether this connector's clean-up also undoes a user's `setup`, which then runs again.
+    const RESET_UNDOES_SETUP: bool = false;
+
+    /// Judges a resource in its loan's drop, and does whatever clean-up needs no waiting.
+    fn on_return(&self, resource: &mut Self::Resource) -> Returned;
+
+    /// Learns the pool's settings.
+    ///
+    /// # Errors
+    ///
+    /// If the connector cannot honour them. The pool is then not built.
+    fn configure(&mut self, _settings: &Settings) -> Result<(), ConfigError> {
+        Ok(())
+    }
+
+    /// Sees a new resource after `connect` and the user's `setup`, in the state that every
+    /// borrower should find.
+    fn on_ready(&self, _resource: &mut Self::Resource) {}
+
+    /// Whether a resource is known to be dead. Asked at every checkout.
+    fn is_broken(&self, _resource: &mut Self::Resource) -> bool {
+        false
+    }
+
+    /// Whether the borrower left a transaction open, which the pool counts and reports. Asked just
+    /// before [`on_return`](Self::on_return).
+    fn in_transaction(&self, _resource: &Self::Resource) -> bool {
+        false
+    }
+
+    /// Whether a connect error, such as a wrong password, is not worth waiting out. It fails the
+    /// waiters at once if the pool has no live resource.
+    fn is_permanent(&self, _error: &Self::Error) -> bool {
+        false
+    }
+
+    /// The server's address, for events: that of `resource`, or without one the configured one.
+    fn address(&self, _resource: Option<&Self::Resource>) -> Option<String> {
+        None
+    }
+
+    /// Compares the declared budget with the limits that the server gave at the latest connect.
+    /// Asked at the end of [`warm_up`](crate::Lender::warm_up).
+    ///
+    /// # Errors
+    ///
+    /// If the budget does not fit the real server.
+    fn check_budget(&self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}
+
+/// The hooks of a [`Pool`](crate::Pool) that do I/O.
+///
+/// They belong to the pool, so a caller who gives up does not cancel them. One that passes its
+/// deadline is dropped, and its resource is closed.
+#[cfg(feature = "tokio")]
+pub trait Connector: Lend {
+    /// Opens a resource, within `connect_timeout`.
+    fn connect(&self) -> impl Future<Output = Result<Self::Resource, Self::Error>> + Send;
+
+    /// Checks a resource that has been idle, within `validate_timeout`.
+    fn validate(
+        &self,
+        _resource: &mut Self::Resource,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Cleans a resource that came back as [`Returned::NeedsReset`], within `reset_timeout`.
+    fn reset(
+        &self,
+        _resource: &mut Self::Resource,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Closes a resource, within `reset_timeout`. Its slot is free when this ends.
+    fn close(&self, resource: Self::Resource) -> impl Future<Output = ()> + Send {
+        async { drop(resource) }
+    }
+}
+
+pub(crate) mod plain {
+    use super::Lend;
+
+    /// The hooks of a [`blocking::Pool`](crate::blocking::Pool) that do I/O.
+    ///
+    /// They run on the pool's own threads. A plain function cannot be interrupted: past its
+    /// deadline the pool stops waiting for it, but it keeps its slot until it ends.
+    pub trait Connector: Lend {
+        /// Opens a resource, within `connect_timeout`.
+        ///
+        /// # Errors
+        ///
+        /// The pool backs off and tries again, unless the error [is permanent](Lend::is_permanent).
+        fn connect(&self) -> Result<Self::Resource, Self::Error>;
+
+        /// Checks a resource that has been idle, within `validate_timeout`.
+        ///
+        /// # Errors
+        ///
+        /// The resource is closed, and the other idle ones are checked.
+        fn validate(&self, _resource: &mut Self::Resource) -> Result<(), Self::Error> {
+            Ok(())
+        }
+
+        /// Cleans a resource that came back as [`NeedsReset`](super::Returned::NeedsReset), within
+        /// `reset_timeout`.
+        ///
+        /// # Errors
+        ///
+        /// The resource is closed.
+        fn reset(&self, _resource: &mut Self::Resource) -> Result<(), Self::Error> {
+            Ok(())
+        }
+
+        /// Closes a resource. Its slot is free when this ends.
+        fn close(&self, resource: Self::Resource) {
+            drop(resource);
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! `#[derive(Pool)]`. Use it through the `pinjam` crate.
+
+#![forbid(unsafe_code)]
