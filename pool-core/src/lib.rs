@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod adapter;
 mod config;
 mod connector;
 mod error;
