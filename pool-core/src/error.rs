@@ -1,5 +1,13 @@
 //! Why a pool gave no loan.
 
+use std::fmt;
+use std::sync::Arc;
+
+use crate::clock::Span;
+use crate::diagnosis::Diagnosis;
+use crate::machine::Work;
+use crate::record::{Borrower, Site};
+
 /// What a program can match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -21,3 +29,150 @@ pub enum ErrorKind {
     /// From `try_acquire`: the pool is paused.
     Paused,
 }
+
+/// Why a pool could not do what it was asked.
+///
+/// The text names the pool and says how things stood. The [source](std::error::Error::source) is
+/// the connector's latest connect error, if its latest connect failed.
+#[derive(Clone)]
+pub struct Error(Box<Report>);
+
+#[derive(Clone)]
+struct Report {
+    pool: Arc<str>,
+    refusal: Refusal,
+    asked: Asked,
+    waited: Span,
+    /// For `OverBudget`, the connector's account.
+    cause: Option<Cause>,
+}
+
+/// What the caller was waiting for.
+#[derive(Clone, Copy)]
+pub(crate) enum Asked {
+    Loan(Site, Borrower),
+    WarmUp,
+    Close,
+}
+
+/// The machine's side of an error, shared by all whom it refuses at one time.
+#[derive(Clone)]
+pub(crate) struct Refusal {
+    pub kind: ErrorKind,
+    pub diagnosis: Arc<Diagnosis>,
+}
+
+impl Error {
+    pub(crate) fn new(pool: Arc<str>, refusal: Refusal, asked: Asked, waited: Span) -> Self {
+        Self(Box::new(Report {
+            pool,
+            refusal,
+            asked,
+            waited,
+            cause: None,
+        }))
+    }
+
+    pub(crate) fn over_budget(pool: Arc<str>, cause: Cause) -> Self {
+        let refusal = Refusal {
+            kind: ErrorKind::OverBudget,
+            diagnosis: Arc::default(),
+        };
+        let mut error = Self::new(pool, refusal, Asked::WarmUp, Span::ZERO);
+        error.0.cause = Some(cause);
+        error
+    }
+
+    /// What went wrong, for a program to match on.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.refusal.kind
+    }
+
+    fn cause(&self) -> Option<&Cause> {
+        match self.kind() {
+            ErrorKind::Closed | ErrorKind::Paused => None,
+            _ => (self.0.cause.as_ref()).or(self.0.refusal.diagnosis.last_error()),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let diagnosis = &self.0.refusal.diagnosis;
+        write!(f, "pool `{}` ", self.0.pool.escape_debug())?;
+        let headline = match self.kind() {
+            ErrorKind::TimedOut => return diagnosis.explain(f, self.0.asked, self.0.waited),
+            ErrorKind::Closed => return f.write_str("is closed"),
+            ErrorKind::Paused => return f.write_str("is paused"),
+            ErrorKind::ConnectFailed => return write_cause(f, "could not connect", self.cause()),
+            ErrorKind::OverBudget => {
+                return write_cause(f, "does not fit its server", self.cause());
+            }
+            ErrorKind::QueueFull => "has as many waiters as `max_waiters` allows",
+            ErrorKind::AllInUse => "has no resource to spare",
+            ErrorKind::NotReady => "has no resource ready yet",
+        };
+        f.write_str(headline)?;
+        diagnosis.summarize(f)
+    }
+}
+
+fn write_cause(f: &mut fmt::Formatter<'_>, headline: &str, cause: Option<&Cause>) -> fmt::Result {
+    f.write_str(headline)?;
+    cause.map_or(Ok(()), |cause| write!(f, ": {}", Chain(&**cause)))
+}
+
+/// `unwrap` and `main` print this form, so it is the one to read.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause().map(|cause| &**cause as _)
+    }
+}
+
+/// A connector's error, which many callers may be told of.
+pub(crate) type Cause = Arc<dyn std::error::Error + Send + Sync>;
+
+/// Shows an error with those of its sources that its own text leaves out.
+pub(crate) struct Chain<'a>(pub &'a (dyn std::error::Error + 'static));
+
+impl fmt::Display for Chain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        for source in std::iter::successors(self.0.source(), |error| error.source()) {
+            let more = source.to_string();
+            if !text.contains(&more) {
+                text = format!("{text}: {more}");
+            }
+        }
+        f.write_str(&text)
+    }
+}
+
+/// A hook that ended without an answer of its own.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum HookError {
+    Overdue(Work),
+    /// The panic's message may hold a secret, so it is left to the panic hook.
+    Panicked(Work),
+    Abandoned(Work),
+}
+
+impl fmt::Display for HookError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Overdue(work) | Self::Panicked(work) | Self::Abandoned(work)) = self;
+        let (hook, limit) = work.names();
+        match self {
+            Self::Overdue(_) => write!(f, "`{hook}` did not finish within `{limit}`"),
+            Self::Panicked(_) => write!(f, "`{hook}` panicked"),
+            Self::Abandoned(_) => write!(f, "`{hook}` lost the thread or runtime that it ran on"),
+        }
+    }
+}
+
+impl std::error::Error for HookError {}

@@ -143,6 +143,16 @@ impl Events {
         !self.listeners.is_empty()
     }
 
+    /// Whether anyone wants the events of loans that involve no wait.
+    #[inline]
+    pub(crate) fn hears_each_loan(&self) -> bool {
+        self.is_heard()
+    }
+
+    pub(crate) fn shared_label(&self) -> Arc<str> {
+        Arc::clone(&self.label)
+    }
+
     /// Tells every listener. One that panics does not stop the others.
     pub fn emit(&self, address: Option<&str>, kind: EventKind<'_>) {
         let event = Event {

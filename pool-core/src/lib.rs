@@ -3,14 +3,42 @@
 #![forbid(unsafe_code)]
 
 pub mod adapter;
+mod builder;
+mod clock;
 mod config;
 mod connector;
+mod diagnosis;
+mod engine;
 mod error;
 mod event;
+mod lender;
+mod loan;
+mod machine;
+mod park;
+mod pool;
+mod record;
+mod runner;
+mod source;
+mod stats;
+mod sync;
 
+pub use builder::Builder;
 pub use config::{Budget, ConfigError, Limits, TimeLimit};
 #[cfg(feature = "tokio")]
 pub use connector::Connector;
 pub use connector::{BoxError, Lend, Returned, Settings};
-pub use error::ErrorKind;
+pub use error::{Error, ErrorKind};
 pub use event::{CheckoutFailure, CloseReason, Event, EventKind, Events};
+pub use lender::Lender;
+pub use loan::Loan;
+pub use park::block_on;
+#[cfg(feature = "tokio")]
+pub use pool::Pool;
+pub use source::{Origin, Source};
+pub use stats::{Latency, Stats};
+
+/// The pool for connectors made of plain functions. It needs no async runtime.
+pub mod blocking {
+    pub use crate::connector::plain::Connector;
+    pub use crate::pool::plain::Pool;
+}

@@ -1,0 +1,184 @@
+//! Making a pool at run time.
+
+use std::fmt;
+
+use crate::config::{Limits, Options};
+use crate::engine::Engine;
+use crate::event::Listener;
+use crate::runner::Runner;
+use crate::{Budget, ConfigError, Event, Events, Lend, Lender, Settings, Source, TimeLimit};
+
+/// A pool type that a [`Builder`] can make.
+pub trait Assemble: Source + Sized {
+    /// Starts the pool.
+    fn assemble(parts: Parts<Self::Connector>) -> Self;
+}
+
+/// A pool type whose limits come from its builder, not from a derive.
+pub trait Tunable: Assemble {}
+
+/// All that a pool is made of, checked.
+pub struct Parts<C> {
+    connector: C,
+    options: Options,
+    limits: Limits,
+    events: Events,
+    background_runtime: bool,
+}
+
+impl<C: Lend> Parts<C> {
+    pub(crate) fn start<R: Runner<C> + 'static>(self, runner: impl FnOnce(bool) -> R) -> Lender<C> {
+        let runner = Box::new(runner(self.background_runtime));
+        let engine = Engine::new(
+            self.connector,
+            self.options,
+            self.limits,
+            self.events,
+            runner,
+        );
+        Lender::new(engine)
+    }
+}
+
+/// The settings of a pool of type `P` that is not yet built.
+#[must_use = "a builder does nothing until `build`"]
+pub struct Builder<P: Assemble> {
+    connector: P::Connector,
+    options: Options,
+    read_only: bool,
+    reset: bool,
+    label: String,
+    listeners: Vec<Listener>,
+    background_runtime: bool,
+}
+
+impl<P: Assemble> Builder<P> {
+    pub(crate) fn new(connector: P::Connector) -> Self {
+        let path = std::any::type_name::<P::Connector>();
+        let path = path.split('<').next().unwrap_or(path);
+        Self {
+            connector,
+            options: Options::default(),
+            read_only: false,
+            reset: true,
+            label: path.rsplit("::").next().unwrap_or(path).to_owned(),
+            listeners: Vec::new(),
+            background_runtime: false,
+        }
+    }
+
+    /// Names the pool in errors, events and metrics. The default is the name of its type.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.label = label.into();
+        self
+    }
+
+    /// Adds a listener for the pool's events. It runs on whichever thread causes one, that of the
+    /// deadlines included, so it must not wait.
+    pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
+        self.listeners.push(Box::new(listener));
+        self
+    }
+
+    /// Runs every async hook on the pool's own runtime, so that no resource depends on a caller's.
+    /// Use it where multi-threaded runtimes come and go side by side.
+    #[cfg(feature = "tokio")]
+    pub fn background_runtime(mut self) -> Self {
+        self.background_runtime = true;
+        self
+    }
+
+    /// Checks the settings and makes the pool. It does no I/O and needs no runtime.
+    ///
+    /// # Errors
+    ///
+    /// If a limit breaks a rule, or the connector cannot honour a setting.
+    pub fn build(mut self) -> Result<P, ConfigError> {
+        let settings = Settings {
+            limits: self.options.resolve()?,
+            budget: self.options.budget,
+            read_only: self.read_only,
+            reset: self.reset,
+            events: Events::new(&self.label, self.listeners),
+        };
+        self.connector.configure(&settings)?;
+        Ok(P::assemble(Parts {
+            connector: self.connector,
+            options: self.options,
+            limits: settings.limits,
+            events: settings.events,
+            background_runtime: self.background_runtime,
+        }))
+    }
+}
+
+macro_rules! setters {
+    ($type:ty: $($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.options.$name = Some($name.into());
+            self
+        }
+    )*};
+}
+
+impl<P: Tunable> Builder<P> {
+    setters! { usize:
+        /// The most resources, counting those being opened and closed. Default 10.
+        max_size,
+        /// How many to keep ready, while under `max_size`. Default 0.
+        min_idle,
+        /// How many callers may queue for a busy pool. Default: no limit.
+        max_waiters,
+        /// How many connects may run at a time. Default 2.
+        max_connecting,
+    }
+
+    setters! { impl Into<TimeLimit>:
+        /// The limit on the whole of one acquire. Default 10 s.
+        acquire_timeout,
+        /// The limit on the whole of one connect. Default 5 s.
+        connect_timeout,
+        /// A resource idle for longer is checked before it is lent. Default 1 s.
+        validate_after,
+        /// The limit on one check. Default 2 s.
+        validate_timeout,
+        /// The limit on one clean-up, or one close. Default 5 s.
+        reset_timeout,
+        /// A resource idle for longer is closed, down to `min_idle`. Default 10 minutes.
+        idle_timeout,
+        /// The longest life of a resource; each draws one up to a fifth shorter. Default 30 minutes.
+        max_lifetime,
+        /// How often idle resources are checked. Default 2 minutes.
+        keepalive,
+        /// A loan held for longer is reported, once. Default: never.
+        leak_threshold,
+    }
+
+    setters! { Budget:
+        /// The share of the server that `max_size` must fit, now and after any resize.
+        budget,
+    }
+
+    /// Has the connector make the server refuse writes.
+    pub fn read_only(mut self) -> Self {
+        self.read_only = true;
+        self
+    }
+
+    /// Tells the connector not to clear the session between borrowers, like the derive's
+    /// `reset = none`. An open transaction is still ended.
+    pub fn no_reset(mut self) -> Self {
+        self.reset = false;
+        self
+    }
+}
+
+impl<P: Assemble> fmt::Debug for Builder<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("label", &self.label)
+            .field("options", &self.options)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! How things stood when a caller was refused, and the words for it.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::time::Duration;
+
+use crate::clock::{Span, TICK};
+use crate::error::{Asked, Cause, Chain};
+use crate::record::Holder;
+
+/// How many of the oldest loans a timeout names.
+const NAMED_LOANS: usize = 3;
+
+/// Where the pool's resources and callers are.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Census {
+    pub max_size: usize,
+    pub size: usize,
+    pub idle: usize,
+    pub in_use: usize,
+    pub opening: usize,
+    pub waiting: usize,
+    pub paused: bool,
+}
+
+impl Census {
+    /// Resources in a check, a reset or a close.
+    fn in_upkeep(&self) -> usize {
+        self.size - self.idle - self.in_use - self.opening
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    census: Census,
+    /// Oldest first.
+    holders: Vec<Holder>,
+    /// The latest connect's error, and its age.
+    last_error: Option<(Cause, Span)>,
+}
+
+impl Diagnosis {
+    pub fn new(
+        census: Census,
+        mut holders: Vec<Holder>,
+        last_error: Option<(Cause, Span)>,
+    ) -> Self {
+        holders.sort_unstable_by_key(|holder| (Reverse(holder.held), holder.id));
+        Self {
+            census,
+            holders,
+            last_error,
+        }
+    }
+
+    pub fn last_error(&self) -> Option<&Cause> {
+        self.last_error.as_ref().map(|(cause, _)| cause)
+    }
+
+    /// The whole story of a timeout.
+    pub fn explain(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Span) -> fmt::Result {
+        write!(f, "timed out after {} ", Rounded(waited))?;
+        match asked {
+            Asked::Loan(site, _) => write!(f, "waiting for a loan at {site}: ")?,
+            Asked::WarmUp => f.write_str("warming up: ")?,
+            Asked::Close => f.write_str("closing: ")?,
+        }
+        self.blame(f, asked, waited)?;
+        self.summarize(f)?;
+        for (index, holder) in self.holders.iter().take(NAMED_LOANS).enumerate() {
+            let lead = if index == 0 { "; oldest loans: " } else { ", " };
+            let (id, site, held) = (holder.id, holder.site, Rounded(holder.held));
+            write!(f, "{lead}#{id} from {site} for {held}")?;
+        }
+        if let Asked::Loan(_, caller) = asked
+            && let Some(own) = self.holders.iter().find(|each| each.borrower == caller)
+        {
+            let (noun, id, site) = (caller.noun(), own.id, own.site);
+            write!(f, "; the waiting {noun} itself borrowed #{id} at {site}")?;
+        }
+        Ok(())
+    }
+
+    /// The counts, and the last connect error.
+    pub fn summarize(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let census = &self.census;
+        write!(f, " ({} of {} in use", census.in_use, census.max_size)?;
+        let others = [
+            (census.idle, "idle"),
+            (census.opening, "connecting"),
+            (census.in_upkeep(), "in a check, reset or close"),
+            (census.waiting, "waiting"),
+        ];
+        for (count, state) in others.into_iter().filter(|&(count, _)| count > 0) {
+            write!(f, ", {count} {state}")?;
+        }
+        f.write_str(")")?;
+        self.last_error.as_ref().map_or(Ok(()), |(cause, age)| {
+            let (age, cause) = (Rounded(*age), Chain(&**cause));
+            write!(f, "; last connect error, {age} ago: {cause}")
+        })
+    }
+
+    fn blame(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Span) -> fmt::Result {
+        let census = &self.census;
+        let has_room = census.in_use < census.max_size;
+        let outlasted = |holder: &&Holder| holder.held.0.saturating_add(TICK.0) >= waited.0;
+        let stuck = self.holders.iter().filter(outlasted).count();
+        f.write_str(match asked {
+            Asked::Close if census.in_use > 0 => "loans are still out",
+            Asked::Close => "a hook has not finished",
+            _ if census.paused => "the pool is paused",
+            _ if has_room && self.last_error.is_some() => "connects are failing",
+            _ if has_room && census.opening > 0 => "connects are slow",
+            _ if has_room && census.in_upkeep() > 0 => "checks, resets or closes are slow",
+            _ if census.in_use > 0 && stuck >= census.in_use => {
+                "no loan came back in that time, so look for a leak or a long hold"
+            }
+            _ => "loans come back too slowly for the backlog",
+        })
+    }
+}
+
+/// A time with no more digits than a reader wants.
+struct Rounded(Span);
+
+impl fmt::Display for Rounded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Duration::from(self.0) {
+            time if time.as_secs() == 0 => write!(f, "{}ms", time.as_millis()),
+            time => write!(f, "{time:.1?}"),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! A resource, with all that the pool keeps beside it.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::clock::{Coarse, Exact, Moment, TICK};
+use crate::machine::{Life, SharedRecord, Tracked};
+use crate::record::Record;
+use crate::{EventKind, Lend};
+
+/// Aligned, so that threads that each work on their own entry share no cache line.
+#[repr(align(64))]
+pub(crate) struct Entry<C: Lend> {
+    pub resource: C::Resource,
+    pub life: Life,
+    pub home: Arc<Home<C>>,
+    pub(super) stopwatch: Stopwatch,
+}
+
+/// A resource's own way back to the pool, so that loans share no reference count. The engine's
+/// ledger points here too: that cycle ends when the resource is closed.
+#[repr(align(64))]
+pub(crate) struct Home<C: Lend> {
+    pub record: Record,
+    pub engine: Arc<Engine<C>>,
+    pub address: Option<Box<str>>,
+}
+
+impl<C: Lend> Entry<C> {
+    pub(super) fn new(id: u64, resource: C::Resource, engine: Arc<Engine<C>>) -> Box<Self> {
+        let home = Home {
+            record: Record::new(),
+            address: engine.address_of(Some(&resource)),
+            engine,
+        };
+        Box::new(Self {
+            resource,
+            life: Life::new(id),
+            home: Arc::new(home),
+            stopwatch: Stopwatch::new(),
+        })
+    }
+}
+
+impl<C: Lend> Home<C> {
+    pub(super) fn emit(&self, kind: EventKind<'_>) {
+        self.engine.events.emit(self.address.as_deref(), kind);
+    }
+}
+
+impl<C: Lend> AsRef<Record> for Home<C> {
+    fn as_ref(&self) -> &Record {
+        &self.record
+    }
+}
+
+impl<C: Lend> Tracked for Box<Entry<C>> {
+    fn life(&self) -> &Life {
+        &self.life
+    }
+
+    fn life_mut(&mut self) -> &mut Life {
+        &mut self.life
+    }
+
+    fn record(&self) -> SharedRecord {
+        self.home.clone()
+    }
+}
+
+/// Picks the loans whose hold is measured: every one on a quiet resource, and next to none on a
+/// busy one, where reading the exact clock would cost more than the loan.
+pub(super) struct Stopwatch {
+    /// When the present loan began, if it is being timed.
+    pub started: Option<Exact>,
+    /// How many loans the present one stands for, or 0 if it is not a sample.
+    pub weight: u64,
+    skipped: u64,
+    next_sample: Coarse,
+}
+
+impl Stopwatch {
+    fn new() -> Self {
+        Self {
+            started: None,
+            weight: 0,
+            skipped: 0,
+            next_sample: Moment(0),
+        }
+    }
+
+    /// `always` times the loan even if it is not a sample.
+    #[inline]
+    pub fn start(&mut self, now: Coarse, always: bool) {
+        self.skipped += 1;
+        let sampled = now >= self.next_sample;
+        if sampled {
+            self.weight = std::mem::take(&mut self.skipped);
+            self.next_sample = now.after(TICK);
+        }
+        if sampled || always {
+            self.started = Some(Exact::now());
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! One run of a connector's slow hook, written once for plain and for async connectors.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::{Engine, Entry, Waiter, shielded};
+use crate::clock::Exact;
+use crate::error::{Cause, HookError};
+use crate::machine::{Failure, Order, Work};
+use crate::{CloseReason, EventKind, Lend};
+
+/// The slow hooks of either kind of connector, as futures.
+pub(crate) trait Hooks<C: Lend> {
+    fn connect(connector: &C) -> impl Future<Output = Result<C::Resource, C::Error>> + Send;
+
+    fn validate(
+        connector: &C,
+        resource: &mut C::Resource,
+    ) -> impl Future<Output = Result<(), C::Error>> + Send;
+
+    fn reset(
+        connector: &C,
+        resource: &mut C::Resource,
+    ) -> impl Future<Output = Result<(), C::Error>> + Send;
+
+    fn close(connector: &C, resource: C::Resource) -> impl Future<Output = ()> + Send;
+}
+
+/// A job reports to the machine when it is dropped, so its slot is accounted for even if its
+/// runtime shuts down under it.
+pub(crate) struct Job<C: Lend> {
+    engine: Arc<Engine<C>>,
+    id: u64,
+    work: Work,
+    entry: Option<Box<Entry<C>>>,
+    /// For a close, the error that led to it, and the address that outlasts the entry.
+    cause: Option<Cause>,
+    address: Option<Box<str>>,
+    overdue: Waiter<C>,
+    result: Option<Result<(), Failure>>,
+}
+
+impl<C: Lend> Job<C> {
+    pub(super) fn new(engine: Arc<Engine<C>>, order: Order<Box<Entry<C>>, Waiter<C>>) -> Self {
+        let address = match (&order.resource, order.work) {
+            (Some(entry), Work::Close(_)) => entry.home.address.clone(),
+            _ => None,
+        };
+        Self {
+            engine,
+            id: order.id,
+            work: order.work,
+            entry: order.resource,
+            cause: order.cause,
+            address,
+            overdue: order.overdue,
+            result: None,
+        }
+    }
+
+    pub async fn perform<H: Hooks<C>>(mut self) {
+        let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &self.overdue);
+        let (connector, entry) = (&engine.connector, &mut self.entry);
+        let hook = async {
+            match (work, entry.as_mut()) {
+                (Work::Check, Some(entry)) => H::validate(connector, &mut entry.resource).await,
+                (Work::Reset, Some(entry)) => H::reset(connector, &mut entry.resource).await,
+                (Work::Connect, _) => {
+                    *entry = Some(Self::open::<H>(engine, id).await?);
+                    Ok(())
+                }
+                _ => {
+                    if let Some(entry) = entry.take() {
+                        H::close(connector, entry.resource).await;
+                    }
+                    Ok(())
+                }
+            }
+        };
+        let judged = async {
+            hook.await.map_err(|error| Failure {
+                permanent: work == Work::Connect && connector.is_permanent(&error),
+                cause: error.into().into(),
+            })
+        };
+        let mut judged = pin!(judged);
+        let result = poll_fn(|context| match shielded(|| judged.as_mut().poll(context)) {
+            None => Poll::Ready(Err(HookError::Panicked(work).into())),
+            Some(Poll::Ready(result)) => Poll::Ready(result),
+            Some(Poll::Pending) => {
+                (overdue.poll(context)).map(|_| Err(HookError::Overdue(work).into()))
+            }
+        });
+        self.result = Some(result.await);
+    }
+
+    async fn open<H: Hooks<C>>(
+        engine: &Arc<Engine<C>>,
+        id: u64,
+    ) -> Result<Box<Entry<C>>, C::Error> {
+        engine.emit(EventKind::ConnectionCreated { id });
+        let started = Exact::now();
+        let mut resource = H::connect(&engine.connector).await?;
+        engine.connector.on_ready(&mut resource);
+        let entry = Entry::new(id, resource, Arc::clone(engine));
+        let duration = Exact::now().since(started).into();
+        entry.home.emit(EventKind::ConnectionReady { id, duration });
+        Ok(entry)
+    }
+
+    fn report_closed(&self, reason: CloseReason, cause: Option<&Cause>) {
+        let address = self.address.as_ref().or(self.engine.address.as_ref());
+        let closed = EventKind::ConnectionClosed {
+            id: self.id,
+            reason,
+            error: cause.map(|cause| &**cause),
+        };
+        self.engine.events.emit(address.map(|text| &**text), closed);
+    }
+}
+
+impl<C: Lend> Drop for Job<C> {
+    fn drop(&mut self) {
+        let abandoned = || Err(HookError::Abandoned(self.work).into());
+        let mut result = self.result.take().unwrap_or_else(abandoned);
+        let mut entry = self.entry.take();
+        match (self.work, &result) {
+            (Work::Close(reason), _) => {
+                shielded(|| drop(entry.take()));
+                self.report_closed(reason, self.cause.as_ref());
+                result = Ok(());
+            }
+            (Work::Connect, Err(failure)) => {
+                self.report_closed(CloseReason::ConnectFailed, Some(&failure.cause));
+            }
+            _ => {}
+        }
+        (self.engine).step(|machine, step| machine.finish(self.id, entry, result, step));
+    }
+}

@@ -1,0 +1,159 @@
+//! The driver that both pool types share. It feeds the [`Machine`] under one lock, and carries out
+//! its actions after letting go: no hook, destructor, listener or waker runs under that lock.
+
+mod checkin;
+mod checkout;
+mod entry;
+mod job;
+mod mailbox;
+#[cfg(all(test, pinjam_loom))]
+mod models;
+mod shelf;
+mod timer;
+mod waiting;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use entry::Entry;
+pub(crate) use job::{Hooks, Job};
+use mailbox::Mailbox;
+use shelf::Shelf;
+use timer::Timer;
+
+use crate::clock::{Now, Span};
+use crate::config::{Limits, Options};
+use crate::machine::{self, Action, Ages};
+use crate::runner::Runner;
+use crate::stats::{LoanTotals, Stats};
+use crate::sync::Mutex;
+use crate::{EventKind, Events, Lend};
+
+type Reply<C> = machine::Reply<Box<Entry<C>>>;
+type Waiter<C> = Arc<Mailbox<Reply<C>>>;
+type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
+type Step<C> = machine::Step<Box<Entry<C>>, Waiter<C>>;
+
+pub(crate) struct Engine<C: Lend> {
+    pub connector: C,
+    pub events: Events,
+    /// As the user wrote them, to judge a resize by.
+    pub options: Options,
+    pub acquire_timeout: Span,
+    ages: Ages,
+    address: Option<Box<str>>,
+    shelf: Shelf<Entry<C>>,
+    runner: Box<dyn Runner<C>>,
+    timer: Timer,
+    machine: CachePadded<Mutex<Machine<C>>>,
+    loan_totals: CachePadded<parking_lot::Mutex<LoanTotals>>,
+}
+
+impl<C: Lend> Engine<C> {
+    pub fn new(
+        connector: C,
+        options: Options,
+        limits: Limits,
+        events: Events,
+        runner: Box<dyn Runner<C>>,
+    ) -> Arc<Self> {
+        let mut engine = Self {
+            connector,
+            events,
+            options,
+            acquire_timeout: limits.acquire_timeout.into(),
+            ages: Ages::new(&limits),
+            address: None,
+            shelf: Shelf::new(limits.max_size),
+            runner,
+            timer: Timer::default(),
+            machine: Mutex::new(Machine::new(limits, fastrand::Rng::new())).into(),
+            loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
+        };
+        engine.address = engine.address_of(None);
+        engine.emit(EventKind::PoolCreated);
+        Arc::new(engine)
+    }
+
+    /// Tells the machine of an event, after bringing back all that rests on the shelf.
+    #[inline]
+    pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+        self.step_past_shelf(|machine, step| {
+            self.shelf.recall(|entry| machine.give_back(entry, step));
+            event(machine, step)
+        })
+    }
+
+    /// Like [`step`](Self::step), for an event that cannot shut the gate.
+    #[inline]
+    fn step_past_shelf<T>(
+        self: &Arc<Self>,
+        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
+    ) -> T {
+        let mut step = Step::new(Now::read());
+        let mut machine = self.machine.lock();
+        let answer = event(&mut machine, &mut step);
+        machine.settle(&mut step);
+        self.shelf.set_gate(machine.gate());
+        drop(machine);
+        if !step.actions.is_empty() {
+            self.carry_out(&mut step);
+        }
+        answer
+    }
+
+    fn carry_out(self: &Arc<Self>, step: &mut Step<C>) {
+        for action in step.actions.drain(..) {
+            match action {
+                Action::Reply(waiter, reply) => self.pass_on(waiter.deliver(reply)),
+                Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
+                Action::Emit(event) => self.emit(*event),
+                Action::WakeAt(time) => self.timer.wake_at(time, self),
+                Action::Forget(cause) => drop(shielded(|| drop(cause))),
+            }
+        }
+    }
+
+    /// Takes back the resource, if any, in a reply that its waiter did not stay for.
+    #[inline]
+    fn pass_on(self: &Arc<Self>, unread: Option<Reply<C>>) {
+        if let Some(Reply::Resource(entry)) = unread {
+            self.give_back(entry);
+        }
+    }
+
+    #[inline(never)]
+    fn give_back(self: &Arc<Self>, entry: Box<Entry<C>>) {
+        self.step_past_shelf(|machine, step| machine.give_back(entry, step));
+    }
+
+    pub fn stats(self: &Arc<Self>) -> Stats {
+        let (census, (totals, served)) =
+            self.step(|machine, _| (machine.census(), machine.totals()));
+        let loans = self.loan_totals.lock().clone();
+        Stats::new(census, totals, served, loans)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.machine.lock().is_closed()
+    }
+
+    fn emit(&self, kind: EventKind<'_>) {
+        self.events.emit(self.address.as_deref(), kind);
+    }
+
+    fn address_of(&self, resource: Option<&C::Resource>) -> Option<Box<str>> {
+        let heard = self.events.is_heard();
+        let address = heard.then(|| shielded(|| self.connector.address(resource)))??;
+        address.map(String::into_boxed_str)
+    }
+}
+
+/// Runs a user's code, and gives `None` if it panics. What it was working on is then thrown away,
+/// which is why its state does not matter.
+#[inline]
+fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(hook)).ok()
+}

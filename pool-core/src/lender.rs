@@ -1,0 +1,260 @@
+//! All that can be done with a pool, whichever type it is.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use crate::clock::Span;
+use crate::engine::Engine;
+use crate::machine::Goal;
+use crate::record::Site;
+use crate::{ConfigError, Error, Lend, Loan, Stats, block_on};
+
+/// The methods of a pool. Both pool types, and every derived pool, deref to this.
+///
+/// Threads and tasks share one limit and one queue. Clones share the pool, and dropping the last
+/// one closes it without waiting.
+pub struct Lender<C: Lend>(Arc<Owner<C>>);
+
+/// Resources keep the engine alive, so the handles count themselves apart, here. It is padded
+/// so that cloning a handle does not disturb those who only read through one.
+struct Owner<C: Lend>(CachePadded<Arc<Engine<C>>>);
+
+impl<C: Lend> Drop for Owner<C> {
+    fn drop(&mut self) {
+        self.0.step(|machine, step| machine.close(step));
+    }
+}
+
+impl<C: Lend> Lender<C> {
+    pub(crate) fn new(engine: Arc<Engine<C>>) -> Self {
+        Self(Arc::new(Owner(engine.into())))
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> &Arc<Engine<C>> {
+        &self.0.0
+    }
+
+    /// Borrows a resource, waiting in order of arrival for up to `acquire_timeout`.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`], [`QueueFull`], [`Closed`], or [`ConnectFailed`] if the connector's error is
+    /// permanent and the pool has no live resource.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future joins the queue at its first poll, and may be dropped at any point. A resource
+    /// on its way to it goes to the next waiter, and a connect or check that it caused carries on.
+    ///
+    /// [`TimedOut`]: crate::ErrorKind::TimedOut
+    /// [`QueueFull`]: crate::ErrorKind::QueueFull
+    /// [`Closed`]: crate::ErrorKind::Closed
+    /// [`ConnectFailed`]: crate::ErrorKind::ConnectFailed
+    #[track_caller]
+    #[inline]
+    pub fn acquire(&self) -> impl Future<Output = Result<Loan<C>, Error>> + Send + '_ {
+        self.acquire_at(Location::caller(), self.engine().acquire_timeout)
+    }
+
+    /// Like [`acquire`](Self::acquire), with `timeout` in place of `acquire_timeout`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`acquire`](Self::acquire).
+    #[track_caller]
+    #[inline]
+    pub fn acquire_within(
+        &self,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Loan<C>, Error>> + Send + '_ {
+        self.acquire_at(Location::caller(), timeout.into())
+    }
+
+    /// Borrows a resource, blocking this thread in order of arrival for up to `acquire_timeout`.
+    ///
+    /// It needs no runtime. Inside a task it works, but holds up that task's worker.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`acquire`](Self::acquire).
+    #[track_caller]
+    #[inline]
+    pub fn pinjam(&self) -> Result<Loan<C>, Error> {
+        self.pinjam_at(Location::caller(), self.engine().acquire_timeout)
+    }
+
+    /// Like [`pinjam`](Self::pinjam), with `timeout` in place of `acquire_timeout`.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`acquire`](Self::acquire).
+    #[track_caller]
+    #[inline]
+    pub fn pinjam_within(&self, timeout: Duration) -> Result<Loan<C>, Error> {
+        self.pinjam_at(Location::caller(), timeout.into())
+    }
+
+    /// Borrows an idle resource if nobody waits for one. It never waits, so it makes only the
+    /// checks that need no I/O, and skips `validate`.
+    ///
+    /// # Errors
+    ///
+    /// [`AllInUse`](crate::ErrorKind::AllInUse); [`NotReady`](crate::ErrorKind::NotReady), which
+    /// also starts a connect for a later call; [`Paused`](crate::ErrorKind::Paused); or
+    /// [`Closed`](crate::ErrorKind::Closed).
+    #[track_caller]
+    #[inline]
+    pub fn try_acquire(&self) -> Result<Loan<C>, Error> {
+        let (engine, site) = (self.engine(), Location::caller());
+        (engine.begin_checkout(site)).map_or_else(|| engine.finish_try(site), Ok)
+    }
+
+    /// Opens `min_idle` resources, and at least one, so that a service can fail at start-up.
+    ///
+    /// # Errors
+    ///
+    /// [`ConnectFailed`](crate::ErrorKind::ConnectFailed) at the first connect that fails;
+    /// [`OverBudget`](crate::ErrorKind::OverBudget) if the declared budget does not fit the real
+    /// server; [`TimedOut`](crate::ErrorKind::TimedOut) if nothing opens for `acquire_timeout`; or
+    /// [`Closed`](crate::ErrorKind::Closed).
+    ///
+    /// # Cancel safety
+    ///
+    /// Connects under way carry on.
+    pub async fn warm_up(&self) -> Result<(), Error> {
+        let engine = self.engine();
+        engine.reach(Goal::Warm, engine.acquire_timeout).await?;
+        let over =
+            |why: C::Error| Error::over_budget(engine.events.shared_label(), why.into().into());
+        engine.connector.check_budget().map_err(over)
+    }
+
+    /// The blocking form of [`warm_up`](Self::warm_up).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`warm_up`](Self::warm_up).
+    pub fn warm_up_blocking(&self) -> Result<(), Error> {
+        block_on(self.warm_up())
+    }
+
+    /// The pool's figures at this moment.
+    pub fn stats(&self) -> Stats {
+        self.engine().stats()
+    }
+
+    /// Changes `max_size`. If it shrinks, idle resources go at once, and loans as they come back.
+    ///
+    /// # Errors
+    ///
+    /// If the size breaks a rule that it would break at the start: `min_idle`, or the budget.
+    pub fn resize(&self, max_size: usize) -> Result<(), ConfigError> {
+        self.engine().options.check_resize(max_size)?;
+        (self.engine()).step(|machine, step| machine.resize(max_size, step));
+        Ok(())
+    }
+
+    /// Stops lending and connecting until [`resume`](Self::resume). Callers queue, and keep their
+    /// deadlines. Loans that are out are untouched.
+    pub fn pause(&self) {
+        self.engine().step(|machine, step| machine.pause(step));
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.engine().step(|machine, step| machine.resume(step));
+    }
+
+    /// Retires every resource that exists now: the idle ones at once, and loans as they come back.
+    pub fn clear(&self) {
+        self.engine().step(|machine, step| machine.clear(step));
+    }
+
+    /// Closes the pool, and waits up to `timeout` for every loan to come back and every resource
+    /// to be closed. Waiters fail at once.
+    ///
+    /// # Errors
+    ///
+    /// [`TimedOut`](crate::ErrorKind::TimedOut), which names the loans that are still out. Each is
+    /// closed when it does come back.
+    ///
+    /// # Cancel safety
+    ///
+    /// The pool is closed by the call itself. The future only waits.
+    pub fn close(&self, timeout: Duration) -> impl Future<Output = Result<(), Error>> + Send + '_ {
+        self.engine().step(|machine, step| machine.close(step));
+        self.engine().reach(Goal::Drained, timeout.into())
+    }
+
+    /// The blocking form of [`close`](Self::close).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`close`](Self::close).
+    pub fn close_blocking(&self, timeout: Duration) -> Result<(), Error> {
+        block_on(async { self.close(timeout).await })
+    }
+
+    /// Whether [`close`](Self::close) has been called.
+    pub fn is_closed(&self) -> bool {
+        self.engine().is_closed()
+    }
+
+    /// Ends when the pool is closed or its last handle is dropped. It tells the holder of a long
+    /// loan when to let go, and does not itself keep the pool open.
+    pub fn closed(&self) -> impl Future<Output = ()> + Send + use<C> {
+        let engine = Arc::clone(self.engine());
+        async move { drop(engine.reach(Goal::Closed, Span::NEVER).await) }
+    }
+
+    /// The pool's name in errors, events and metrics.
+    pub fn label(&self) -> &str {
+        self.engine().events.label()
+    }
+
+    /// The connector, which for a derived pool is its configuration.
+    pub fn connector(&self) -> &C {
+        &self.engine().connector
+    }
+
+    #[inline]
+    async fn acquire_at(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
+        if let Some(loan) = self.engine().begin_checkout(site) {
+            return Ok(loan);
+        }
+        self.engine().finish_checkout(site, patience).await
+    }
+
+    #[inline]
+    fn pinjam_at(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
+        match self.engine().begin_checkout(site) {
+            Some(loan) => Ok(loan),
+            None => self.block_for_loan(site, patience),
+        }
+    }
+
+    #[inline(never)]
+    fn block_for_loan(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
+        block_on(self.engine().finish_checkout(site, patience))
+    }
+}
+
+impl<C: Lend> Clone for Lender<C> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+/// The connector is left out, as it may hold a secret.
+impl<C: Lend> fmt::Debug for Lender<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool")
+            .field("label", &self.label())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,85 @@
+//! A borrowed resource.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use crate::Lend;
+use crate::engine::{Engine, Entry};
+
+/// A borrowed resource. It derefs to the resource, and goes back to its pool when dropped.
+///
+/// The drop never waits and needs no runtime. If it happens because its thread is panicking, the
+/// resource is closed instead, since its state is unknown.
+#[must_use = "a loan goes back to the pool as soon as it is dropped"]
+pub struct Loan<C: Lend> {
+    /// `None` only while the loan ends.
+    entry: Option<Box<Entry<C>>>,
+}
+
+impl<C: Lend> Loan<C> {
+    pub(crate) fn new(entry: Box<Entry<C>>) -> Self {
+        Self { entry: Some(entry) }
+    }
+
+    /// The resource's number in its pool, counted from 1, as events and errors give it.
+    pub fn id(&self) -> u64 {
+        self.entry().life.id
+    }
+
+    /// Has the pool close the resource instead of lending it again.
+    pub fn discard(mut self) {
+        self.end(Engine::check_in_to_close);
+    }
+
+    /// Takes the resource out of the pool for good, as it is. The pool may open another in its
+    /// place, so it no longer counts toward `max_size`.
+    pub fn detach(mut self) -> C::Resource {
+        self.end(Engine::detach).expect("a loan ends only once")
+    }
+
+    #[inline]
+    fn entry(&self) -> &Entry<C> {
+        self.entry.as_ref().expect("a loan ends only once")
+    }
+
+    #[inline]
+    fn end<T>(&mut self, how: impl FnOnce(&Arc<Engine<C>>, Box<Entry<C>>) -> T) -> Option<T> {
+        let entry = self.entry.take()?;
+        let home = Arc::clone(&entry.home);
+        Some(how(&home.engine, entry))
+    }
+}
+
+impl<C: Lend> Deref for Loan<C> {
+    type Target = C::Resource;
+
+    #[inline]
+    fn deref(&self) -> &C::Resource {
+        &self.entry().resource
+    }
+}
+
+impl<C: Lend> DerefMut for Loan<C> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut C::Resource {
+        &mut self.entry.as_mut().expect("a loan ends only once").resource
+    }
+}
+
+impl<C: Lend> Drop for Loan<C> {
+    #[inline]
+    fn drop(&mut self) {
+        self.end(Engine::check_in);
+    }
+}
+
+/// The resource is left out, as it may hold a secret.
+impl<C: Lend> fmt::Debug for Loan<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loan")
+            .field("pool", &self.entry().home.engine.events.label())
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

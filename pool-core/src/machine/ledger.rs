@@ -1,0 +1,126 @@
+//! The books: every open resource's record, the counts, and the waits.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::clock::{Coarse, Span};
+use crate::record::{Holder, Record, Served};
+use crate::stats::Samples;
+
+pub(crate) type SharedRecord = Arc<dyn AsRef<Record> + Send + Sync>;
+
+struct Account {
+    record: SharedRecord,
+    expires: Coarse,
+    /// The number of the last loan that was reported as a leak.
+    reported_loan: u64,
+}
+
+impl Account {
+    fn record(&self) -> &Record {
+        (*self.record).as_ref()
+    }
+}
+
+/// The figures that only grow.
+#[derive(Clone, Default)]
+pub(crate) struct Totals {
+    pub peak_size: usize,
+    pub created: u64,
+    pub closed: u64,
+    pub timed_out: u64,
+    pub rejected: u64,
+    pub connect_failures: u64,
+    /// Waits that were all queueing, which is most: they need only one entry.
+    pub plain_waits: Samples,
+    /// Waits that ended with a new resource, whole and without the connect.
+    pub waits_with_connect: Samples,
+    pub queueing_before_connect: Samples,
+    pub connects: Samples,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub totals: Totals,
+    accounts: FxHashMap<u64, Account>,
+    served_by_closed: Served,
+}
+
+impl Ledger {
+    pub fn open(&mut self, id: u64, record: SharedRecord, expires: Coarse) {
+        self.totals.created += 1;
+        let account = Account {
+            record,
+            expires,
+            reported_loan: 0,
+        };
+        self.accounts.insert(id, account);
+    }
+
+    pub fn close(&mut self, id: u64) {
+        self.totals.closed += 1;
+        if let Some(account) = self.accounts.remove(&id) {
+            self.served_by_closed = self.served_by_closed.plus(account.record().served());
+        }
+    }
+
+    /// `connect` is how long the resource took to open, if it is new.
+    pub fn record_wait(&mut self, wait: Span, connect: Option<Span>) {
+        let Some(connect) = connect else {
+            return self.totals.plain_waits.record(wait, 1);
+        };
+        let queueing = Span(wait.0.saturating_sub(connect.0));
+        self.totals.waits_with_connect.record(wait, 1);
+        self.totals.queueing_before_connect.record(queueing, 1);
+    }
+
+    pub fn served(&self) -> Served {
+        let open = self
+            .accounts
+            .values()
+            .map(|account| account.record().served());
+        open.fold(self.served_by_closed, Served::plus)
+    }
+
+    pub fn holders(&self, now: Coarse) -> Vec<Holder> {
+        let accounts = self.accounts.iter();
+        let holders = accounts.filter_map(|(&id, account)| account.record().holder(id, now));
+        holders.collect()
+    }
+
+    pub fn next_expiry(&self, now: Coarse) -> Coarse {
+        let expiries = self.accounts.values().map(|account| account.expires);
+        expiries
+            .filter(|&at| at > now)
+            .min()
+            .unwrap_or(Coarse::NEVER)
+    }
+
+    /// Reports each loan past `threshold` once, and says when the next one will get there.
+    pub fn find_leaks(
+        &mut self,
+        threshold: Span,
+        now: Coarse,
+        mut report: impl FnMut(Holder),
+    ) -> Coarse {
+        let mut next = Coarse::NEVER;
+        if threshold == Span::NEVER {
+            return next;
+        }
+        for (&id, account) in &mut self.accounts {
+            let loan = account.record().served().total();
+            match account.record().holder(id, now) {
+                Some(holder) if holder.held < threshold => {
+                    next = next.min(now.after(Span(threshold.0 - holder.held.0)));
+                }
+                Some(holder) if account.reported_loan != loan => {
+                    account.reported_loan = loan;
+                    report(holder);
+                }
+                _ => {}
+            }
+        }
+        next
+    }
+}

@@ -1,0 +1,237 @@
+//! Callers asking for resources, and resources coming back.
+
+use super::{Machine, Phase, Place, Reply, Step, Tracked, Verdict, Work};
+use crate::clock::{Coarse, Span, TICK};
+use crate::error::Refusal;
+use crate::{CloseReason, ErrorKind};
+
+/// The answer to a request.
+pub(crate) enum Answer<R> {
+    Lent(R),
+    /// A [`Reply`] will follow, unless the waiter [leaves](Machine::leave).
+    Queued(Place),
+    Refused(Refusal),
+}
+
+impl<R: Tracked, W: Clone + Default> Machine<R, W> {
+    /// Lends the newest idle resource, if it was in use a moment ago. Otherwise the pool is quiet,
+    /// and the driver should first bring back its shelf, so that few resources do all the work.
+    pub fn take_recent(&mut self, step: &mut Step<R, W>) -> Option<R> {
+        let life = self.idle.back()?.life();
+        let recent = step.now.coarse.since(life.idle_since) < TICK;
+        let would_grow =
+            self.idle.len() <= self.limits.min_idle && self.size() < self.limits.max_size;
+        (recent && !would_grow).then(|| self.take_idle(false, step))?
+    }
+
+    /// Serves a caller who will not wait.
+    pub fn try_request(&mut self, step: &mut Step<R, W>) -> Result<R, Refusal> {
+        self.started = true;
+        if let Some(resource) = self.take_idle(true, step) {
+            return Ok(resource);
+        }
+        let kind = match self.phase {
+            Phase::Closed => ErrorKind::Closed,
+            Phase::Paused => ErrorKind::Paused,
+            Phase::Open if self.queue.len() >= self.room() => ErrorKind::AllInUse,
+            Phase::Open => ErrorKind::NotReady,
+        };
+        self.missed = kind == ErrorKind::NotReady;
+        Err(self.refusal(kind, step.now))
+    }
+
+    /// Serves a caller who will wait for `patience`.
+    #[inline]
+    pub fn request(&mut self, waiter: W, patience: Span, step: &mut Step<R, W>) -> Answer<R> {
+        if !self.started {
+            self.started = true;
+        }
+        if let Some(resource) = self.take_idle(false, step) {
+            return Answer::Lent(resource);
+        }
+        // Those whom the pool has room for are waiting for a connect, not for a busy pool.
+        let full = |max: usize| self.queue.len() >= max.saturating_add(self.room());
+        if self.phase != Phase::Closed && self.limits.max_waiters.is_some_and(full) {
+            self.ledger.totals.rejected += 1;
+            return Answer::Refused(self.refusal(ErrorKind::QueueFull, step.now));
+        }
+        self.last_arrival = self.last_arrival.max(step.now.exact);
+        let place = Place {
+            ticket: self.take_ticket(),
+            since: step.now.exact,
+            deadline: self.last_arrival.after(patience),
+        };
+        self.join(waiter, place, step)
+    }
+
+    /// Queues a waiter at `place`: a new one, or its old one if it was handed a broken resource.
+    #[inline]
+    pub fn join(&mut self, waiter: W, place: Place, step: &mut Step<R, W>) -> Answer<R> {
+        if self.phase == Phase::Closed {
+            return Answer::Refused(self.refusal(ErrorKind::Closed, step.now));
+        }
+        if place.deadline <= step.now.exact {
+            self.missed = true;
+            self.count_timeout(place, step);
+            return Answer::Refused(self.refusal(ErrorKind::TimedOut, step.now));
+        }
+        self.queue.push(place, waiter);
+        self.wake_by(place.deadline, step);
+        Answer::Queued(place)
+    }
+
+    /// Forgets a waiter or a watcher. If it is not here, its reply is on the way.
+    pub fn leave(&mut self, ticket: u64) {
+        if self.queue.remove(ticket).is_none() {
+            self.watchers.retain(|watcher| watcher.ticket != ticket);
+        }
+    }
+
+    /// Takes back a lent resource that is clean.
+    #[inline]
+    pub fn give_back(&mut self, resource: R, step: &mut Step<R, W>) {
+        self.lent -= 1;
+        self.admit(resource, None, step);
+    }
+
+    /// Takes back a lent resource that needs its reset.
+    pub fn give_back_dirty(&mut self, resource: R, step: &mut Step<R, W>) {
+        self.lent -= 1;
+        match self.unwanted(resource.life(), step.now.coarse) {
+            Some(reason) => self.retire(resource, reason, None, step),
+            None => self.tend(resource, Work::Reset, step),
+        }
+    }
+
+    /// Takes back a lent resource in order to close it.
+    pub fn discard(&mut self, resource: R, reason: CloseReason, step: &mut Step<R, W>) {
+        self.lent -= 1;
+        if reason == CloseReason::Broken {
+            self.deaths += 1;
+        }
+        self.retire(resource, reason, None, step);
+    }
+
+    /// Frees the slot of a lent resource that will not come back.
+    pub fn detach(&mut self, id: u64) {
+        self.lent -= 1;
+        self.ledger.close(id);
+    }
+
+    /// Finds a place for a resource that is in nobody's count. `connect` is how long it took to
+    /// open, if it is new.
+    #[inline]
+    pub(super) fn admit(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
+        let now = step.now.coarse;
+        if let Some(reason) = self.unwanted(resource.life(), now) {
+            self.retire(resource, reason, None, step);
+        } else if self.has_waiter_to_serve()
+            && self.ages.judge(resource.life(), now, false) == Verdict::Lend
+        {
+            self.hand_off(resource, connect, step);
+        } else {
+            self.store(resource, step);
+        }
+    }
+
+    pub(super) fn serve_from_idle(&mut self, step: &mut Step<R, W>) {
+        while self.has_waiter_to_serve()
+            && let Some((resource, verdict)) = self.pop_idle(step)
+        {
+            if verdict == Verdict::Lend {
+                self.hand_off(resource, None, step);
+            } else if self.queue.len() > self.jobs.due_back() {
+                self.tend(resource, Work::Check, step);
+            } else {
+                return self.idle.push_back(resource);
+            }
+        }
+    }
+
+    pub(super) fn count_timeout(&mut self, place: Place, step: &Step<R, W>) {
+        self.ledger.totals.timed_out += 1;
+        let wait = step.now.exact.since(place.since);
+        self.ledger.record_wait(wait, None);
+    }
+
+    pub(super) fn take_ticket(&mut self) -> u64 {
+        self.next_ticket += 1;
+        self.next_ticket
+    }
+
+    /// Judges a resource that was just taken off the idle list.
+    pub(super) fn judge_idle(&self, resource: &R, spare: bool, now: Coarse) -> Verdict {
+        match self.ages.judge(resource.life(), now, spare) {
+            Verdict::Lend if resource.life().deaths_seen != self.deaths => Verdict::Check,
+            verdict => verdict,
+        }
+    }
+
+    fn has_waiter_to_serve(&self) -> bool {
+        self.phase == Phase::Open && !self.queue.is_empty()
+    }
+
+    /// How many more loans could be out at once.
+    fn room(&self) -> usize {
+        match self.phase {
+            Phase::Open => self.limits.max_size.saturating_sub(self.lent),
+            Phase::Paused | Phase::Closed => 0,
+        }
+    }
+
+    /// Lends to a newcomer, unless that would overtake a waiter.
+    #[inline]
+    fn take_idle(&mut self, skip_check: bool, step: &mut Step<R, W>) -> Option<R> {
+        if self.phase != Phase::Open || !self.queue.is_empty() {
+            return None;
+        }
+        let (resource, verdict) = self.pop_idle(step)?;
+        if verdict == Verdict::Check && !skip_check {
+            self.idle.push_back(resource);
+            return None;
+        }
+        self.count_lent(step);
+        Some(resource)
+    }
+
+    /// The newest idle resource that is not too old, retiring those that are.
+    fn pop_idle(&mut self, step: &mut Step<R, W>) -> Option<(R, Verdict)> {
+        loop {
+            let resource = self.idle.pop_back()?;
+            let spare = self.idle.len() >= self.limits.min_idle;
+            match self.judge_idle(&resource, spare, step.now.coarse) {
+                Verdict::Retire(reason) => self.retire(resource, reason, None, step),
+                verdict => return Some((resource, verdict)),
+            }
+        }
+    }
+
+    #[inline]
+    fn hand_off(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
+        let (place, waiter) = self.queue.pop().expect("the caller saw a waiter");
+        let wait = step.now.exact.since(place.since);
+        self.ledger.record_wait(wait, connect);
+        self.count_lent(step);
+        step.reply(waiter, Reply::Resource(resource));
+    }
+
+    #[inline]
+    fn count_lent(&mut self, step: &mut Step<R, W>) {
+        self.lent += 1;
+        self.sweep_by(step.now.coarse.after(self.sweep_period), step);
+    }
+
+    fn store(&mut self, mut resource: R, step: &mut Step<R, W>) {
+        resource.life_mut().deaths_seen = self.deaths;
+        let life = *resource.life();
+        let is_older = |other: &R| other.life().idle_since <= life.idle_since;
+        if self.idle.back().is_none_or(is_older) {
+            self.idle.push_back(resource);
+        } else {
+            let index = self.idle.partition_point(is_older);
+            self.idle.insert(index, resource);
+        }
+        let keepalive = life.trusted_since.after(self.ages.keepalive);
+        self.sweep_by(keepalive.min(self.next_idle_timeout()), step);
+    }
+}

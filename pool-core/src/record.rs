@@ -1,0 +1,125 @@
+//! Who holds a resource, kept where the pool can read it while the resource is lent.
+
+use std::panic::Location;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crossbeam_utils::atomic::AtomicCell;
+
+use crate::clock::{Coarse, Span};
+
+/// The place in a user's code that asked for a loan.
+pub(crate) type Site = &'static Location<'static>;
+
+/// The task that is running, or else the thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Borrower(u64);
+
+impl Borrower {
+    #[inline]
+    pub fn current() -> Self {
+        #[cfg(feature = "tokio")]
+        if let Some(task) = tokio::task::try_id() {
+            // A task's id gives up its number only to a hasher.
+            let number = std::hash::BuildHasher::hash_one(&rustc_hash::FxBuildHasher, task);
+            return Self(number << 1 | 1);
+        }
+        Self((crate::sync::thread_number() as u64) << 1)
+    }
+
+    pub fn noun(self) -> &'static str {
+        if self.0 & 1 == 1 { "task" } else { "thread" }
+    }
+}
+
+/// A loan that is out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holder {
+    pub id: u64,
+    pub site: Site,
+    pub borrower: Borrower,
+    pub held: Span,
+}
+
+/// One resource's loans. Only the resource's present owner writes here, so a count is a load and a
+/// store, not a locked instruction.
+pub(crate) struct Record {
+    lent_at: AtomicU64,
+    site: AtomicCell<Site>,
+    borrower: AtomicU64,
+    served_at_once: AtomicU64,
+    served_after_wait: AtomicU64,
+}
+
+impl Record {
+    pub fn new() -> Self {
+        Self {
+            lent_at: AtomicU64::new(Coarse::NEVER.0),
+            site: AtomicCell::new(Location::caller()),
+            borrower: AtomicU64::new(0),
+            served_at_once: AtomicU64::new(0),
+            served_after_wait: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    pub fn lend(&self, site: Site, now: Coarse, queued: bool) {
+        let count = if queued {
+            &self.served_after_wait
+        } else {
+            &self.served_at_once
+        };
+        count.store(count.load(Relaxed) + 1, Relaxed);
+        self.site.store(site);
+        self.borrower.store(Borrower::current().0, Relaxed);
+        self.lent_at.store(now.0, Release);
+    }
+
+    #[inline]
+    pub fn end_loan(&self) {
+        self.lent_at.store(Coarse::NEVER.0, Relaxed);
+    }
+
+    /// Where the latest loan was taken.
+    pub fn site(&self) -> Site {
+        self.site.load()
+    }
+
+    pub fn served(&self) -> Served {
+        Served {
+            at_once: self.served_at_once.load(Relaxed),
+            after_wait: self.served_after_wait.load(Relaxed),
+        }
+    }
+
+    pub fn holder(&self, id: u64, now: Coarse) -> Option<Holder> {
+        let lent_at = crate::clock::Moment(self.lent_at.load(Acquire));
+        (lent_at != Coarse::NEVER).then(|| Holder {
+            id,
+            site: self.site(),
+            borrower: Borrower(self.borrower.load(Relaxed)),
+            held: now.since(lent_at),
+        })
+    }
+}
+
+/// A count of loans.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Served {
+    pub at_once: u64,
+    pub after_wait: u64,
+}
+
+impl Served {
+    #[inline]
+    pub fn total(self) -> u64 {
+        self.at_once + self.after_wait
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            at_once: self.at_once + other.at_once,
+            after_wait: self.after_wait + other.after_wait,
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Where jobs run. This is all that differs between the two pool types.
+
+#[cfg(feature = "tokio")]
+mod tasks;
+mod threads;
+
+use std::cell::Cell;
+
+#[cfg(feature = "tokio")]
+pub(crate) use tasks::Tasks;
+pub(crate) use threads::Threads;
+
+use crate::Lend;
+use crate::engine::Job;
+
+pub(crate) trait Runner<C: Lend>: Send + Sync {
+    /// Starts a job without waiting for it. One that cannot be run is dropped, and so reports.
+    fn run(&self, job: Job<C>);
+
+    /// Warns that a resource has left the pool, and may need its runtime after the pool is gone.
+    fn outlive_pool(&self) {}
+}
+
+/// What the current thread is to the pool, which decides where the async jobs that it starts go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Caller,
+    /// A caller about to block, whose runtime may not get to run the job.
+    BlockedCaller,
+    Timer,
+}
+
+thread_local!(static ROLE: Cell<Role> = const { Cell::new(Role::Caller) });
+
+impl Role {
+    /// Gives the role that the thread had.
+    pub fn assume(self) -> Self {
+        ROLE.replace(self)
+    }
+}

@@ -1,0 +1,1 @@
+//! loom in place of the real primitives.
