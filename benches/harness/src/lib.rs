@@ -1,0 +1,11 @@
+//! Times contenders against one another in interleaved rounds, and publishes the medians.
+
+mod chart;
+mod measure;
+mod page;
+mod table;
+mod workers;
+
+pub use measure::{Contender, Run};
+pub use table::{Load, Table};
+pub use workers::{on_tasks, on_threads, runtime};

@@ -1,0 +1,182 @@
+//! A table of loads against contenders.
+
+use std::fmt::Write;
+
+use crate::measure::{Figure, measure};
+use crate::{Contender, chart, page};
+
+/// One row of a table.
+pub struct Load {
+    name: String,
+    least: u64,
+}
+
+impl Load {
+    /// A load with this description.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            least: 1,
+        }
+    }
+
+    /// Runs at least this many operations, so that starting many tasks is a small part of the time.
+    #[must_use]
+    pub fn at_least(self, least: u64) -> Self {
+        Self { least, ..self }
+    }
+}
+
+pub(crate) struct Row {
+    pub load: String,
+    /// The first is the one that the others are compared with.
+    pub figures: Vec<(String, Figure)>,
+}
+
+impl Row {
+    /// The fastest peer, and how many times our time it takes.
+    pub fn best_peer(&self) -> Option<(&str, f64)> {
+        let peers = self.figures.iter().filter(|(name, _)| !is_ours(name));
+        let (name, best) = peers.min_by(|a, b| a.1.median.total_cmp(&b.1.median))?;
+        Some((name, best.median / self.figures[0].1.median))
+    }
+
+    fn cell(&self, contender: &str) -> String {
+        let Some(index) = self.figures.iter().position(|(name, _)| name == contender) else {
+            return String::new();
+        };
+        let Figure { median, spread } = self.figures[index].1;
+        let time = format!("{} ±{:.0}%", time(median), spread * 100.0);
+        match index {
+            0 => time,
+            _ => format!("{time} ({}×)", digits(median / self.figures[0].1.median)),
+        }
+    }
+}
+
+/// The results for one subject.
+pub struct Table {
+    name: String,
+    rows: Vec<Row>,
+    filter: Option<String>,
+    write: bool,
+}
+
+impl Table {
+    /// A table that the performance page knows by `name`. It reads the command line.
+    pub fn new(name: &str) -> Self {
+        let argument = std::env::args().nth(1);
+        let write = argument.as_deref() == Some("--write");
+        Self {
+            name: name.to_owned(),
+            rows: Vec::new(),
+            filter: argument.filter(|_| !write),
+            write,
+        }
+    }
+
+    /// Times one load, unless the command line leaves it out. The first contender is the one that
+    /// the others are compared with.
+    pub fn compare<'a>(&mut self, load: Load, contenders: impl FnOnce() -> Vec<Contender<'a>>) {
+        let title = format!("{}: {}", self.name, load.name);
+        if self
+            .filter
+            .as_ref()
+            .is_some_and(|text| !title.contains(text))
+        {
+            return;
+        }
+        eprint!("{title} ... ");
+        let mut contenders = contenders();
+        let measured = measure(&mut contenders, load.least);
+        for (kind, name) in [load.name, "the same: worst wait".into()]
+            .into_iter()
+            .enumerate()
+        {
+            let named = contenders.iter().zip(&measured);
+            let figures: Vec<(String, Figure)> = named
+                .filter_map(|(contender, figures)| Some((contender.name.clone(), figures[kind]?)))
+                .collect();
+            if let Some((_, ours)) = figures.first() {
+                eprint!("{} ", time(ours.median));
+                self.rows.push(Row {
+                    load: name,
+                    figures,
+                });
+            }
+        }
+        eprintln!();
+    }
+
+    /// Prints the table, and under `--write` puts it in the performance page.
+    pub fn finish(&self) {
+        if !self.rows.is_empty() {
+            publish(&self.name, &self.markdown());
+        }
+    }
+
+    /// Under `--write`, draws each load's lead over its fastest peer into `docs/NAME.svg`.
+    pub fn draw(&self) {
+        if self.write {
+            page::write_file(&format!("{}.svg", self.name), &chart::draw(&self.rows));
+        }
+    }
+
+    /// Publishes a table of a suite's own making, as [`finish`](Self::finish) would.
+    pub fn finish_with(&self, markdown: impl FnOnce() -> String) {
+        if self
+            .filter
+            .as_ref()
+            .is_none_or(|text| self.name.contains(text))
+        {
+            publish(&self.name, &markdown());
+        }
+    }
+
+    fn markdown(&self) -> String {
+        let mut columns: Vec<&str> = Vec::new();
+        for (name, _) in self.rows.iter().flat_map(|row| &row.figures) {
+            if !columns.contains(&name.as_str()) {
+                columns.push(name);
+            }
+        }
+        let mut text = format!("| load | lead | {} |\n", columns.join(" | "));
+        let _ = writeln!(text, "| --- |{}", " --: |".repeat(columns.len() + 1));
+        for row in &self.rows {
+            let lead = row
+                .best_peer()
+                .map(|(_, lead)| format!("**{}×**", digits(lead)));
+            let cells: Vec<String> = columns.iter().map(|name| row.cell(name)).collect();
+            let (lead, cells) = (lead.unwrap_or_default(), cells.join(" | "));
+            let _ = writeln!(text, "| {} | {lead} | {cells} |", row.load);
+        }
+        text
+    }
+}
+
+fn publish(name: &str, markdown: &str) {
+    println!("\n{name}\n\n{markdown}");
+    if Table::new(name).write {
+        page::replace_table(name, markdown);
+    }
+}
+
+fn is_ours(contender: &str) -> bool {
+    contender.starts_with("pinjam")
+}
+
+fn time(nanos: f64) -> String {
+    match nanos {
+        ..1e3 => format!("{} ns", digits(nanos)),
+        ..1e6 => format!("{} µs", digits(nanos / 1e3)),
+        _ => format!("{} ms", digits(nanos / 1e6)),
+    }
+}
+
+pub(crate) fn digits(value: f64) -> String {
+    match value {
+        ..3.0 => format!("{value:.2}"),
+        ..100.0 => format!("{value:.1}"),
+        _ => format!("{value:.0}"),
+    }
+}
