@@ -4,6 +4,7 @@
 //! two `Connector` traits for those that do I/O. Any hook may panic: the resource is then closed,
 //! and the pool goes on.
 
+use crate::adapter::DriverPool;
 use crate::config::{ConfigError, Limits};
 use crate::{Budget, Events};
 
@@ -95,6 +96,11 @@ pub trait Lend: Send + Sync + 'static {
     /// If the budget does not fit the real server.
     fn check_budget(&self) -> Result<(), Self::Error> {
         Ok(())
+    }
+
+    /// The driver's own pool, where the resources are only handles to one.
+    fn driver_pool(&self) -> Option<&dyn DriverPool> {
+        None
     }
 }
 

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
+use crate::adapter::HANDLE_ID;
 use crate::clock::{Span, TICK};
 use crate::error::{Asked, Cause, Chain};
 use crate::record::Holder;
@@ -69,14 +70,14 @@ impl Diagnosis {
         self.summarize(f)?;
         for (index, holder) in self.holders.iter().take(NAMED_LOANS).enumerate() {
             let lead = if index == 0 { "; oldest loans: " } else { ", " };
-            let (id, site, held) = (holder.id, holder.site, Rounded(holder.held));
-            write!(f, "{lead}#{id} from {site} for {held}")?;
+            let (id, site, held) = (Numbered(holder.id), holder.site, Rounded(holder.held));
+            write!(f, "{lead}{id} from {site} for {held}")?;
         }
         if let Asked::Loan(_, caller) = asked
             && let Some(own) = self.holders.iter().find(|each| each.borrower == caller)
         {
-            let (noun, id, site) = (caller.noun(), own.id, own.site);
-            write!(f, "; the waiting {noun} itself borrowed #{id} at {site}")?;
+            let (noun, id, site) = (caller.noun(), Numbered(own.id), own.site);
+            write!(f, "; the waiting {noun} itself borrowed {id} at {site}")?;
         }
         Ok(())
     }
@@ -118,6 +119,18 @@ impl Diagnosis {
             }
             _ => "loans come back too slowly for the backlog",
         })
+    }
+}
+
+/// A loan, by the id of its resource if it has one.
+struct Numbered(u64);
+
+impl fmt::Display for Numbered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            HANDLE_ID => f.write_str("one"),
+            id => write!(f, "#{id}"),
+        }
     }
 }
 

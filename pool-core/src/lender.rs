@@ -25,7 +25,7 @@ struct Owner<C: Lend>(CachePadded<Arc<Engine<C>>>);
 
 impl<C: Lend> Drop for Owner<C> {
     fn drop(&mut self) {
-        self.0.step(|machine, step| machine.close(step));
+        self.0.close();
     }
 }
 
@@ -155,6 +155,9 @@ impl<C: Lend> Lender<C> {
     /// If the size breaks a rule that it would break at the start: `min_idle`, or the budget.
     pub fn resize(&self, max_size: usize) -> Result<(), ConfigError> {
         self.engine().options.check_resize(max_size)?;
+        if let Some(driver) = self.connector().driver_pool() {
+            driver.check_resize(max_size)?;
+        }
         (self.engine()).step(|machine, step| machine.resize(max_size, step));
         Ok(())
     }
@@ -172,6 +175,9 @@ impl<C: Lend> Lender<C> {
 
     /// Retires every resource that exists now: the idle ones at once, and loans as they come back.
     pub fn clear(&self) {
+        if let Some(driver) = self.connector().driver_pool() {
+            driver.clear();
+        }
         self.engine().step(|machine, step| machine.clear(step));
     }
 
@@ -187,7 +193,7 @@ impl<C: Lend> Lender<C> {
     ///
     /// The pool is closed by the call itself. The future only waits.
     pub fn close(&self, timeout: Duration) -> impl Future<Output = Result<(), Error>> + Send + '_ {
-        self.engine().step(|machine, step| machine.close(step));
+        self.engine().close();
         self.engine().reach(Goal::Drained, timeout.into())
     }
 

@@ -22,9 +22,10 @@ impl<C: Lend> Loan<C> {
         Self { entry: Some(entry) }
     }
 
-    /// The resource's number in its pool, counted from 1, as events and errors give it.
+    /// The resource's number in its pool, counted from 1, as events and errors give it. It is 0
+    /// where the driver pools by itself, as a loan then belongs to no one connection.
     pub fn id(&self) -> u64 {
-        self.entry().life.id
+        self.entry().home.record.shown_id(self.entry().life.id)
     }
 
     /// Has the pool close the resource instead of lending it again.

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crossbeam_utils::atomic::AtomicCell;
 
+use crate::adapter::HANDLE_ID;
 use crate::clock::{Coarse, Span};
 
 /// The place in a user's code that asked for a loan.
@@ -49,6 +50,7 @@ pub(crate) struct Record {
     borrower: AtomicU64,
     served_at_once: AtomicU64,
     served_after_wait: AtomicU64,
+    is_handle: bool,
 }
 
 impl Record {
@@ -59,7 +61,17 @@ impl Record {
             borrower: AtomicU64::new(0),
             served_at_once: AtomicU64::new(0),
             served_after_wait: AtomicU64::new(0),
+            is_handle: false,
         }
+    }
+
+    pub fn of_handle(self, is_handle: bool) -> Self {
+        Self { is_handle, ..self }
+    }
+
+    /// The id by which users know the resource.
+    pub fn shown_id(&self, id: u64) -> u64 {
+        if self.is_handle { HANDLE_ID } else { id }
     }
 
     #[inline]
@@ -95,7 +107,7 @@ impl Record {
     pub fn holder(&self, id: u64, now: Coarse) -> Option<Holder> {
         let lent_at = crate::clock::Moment(self.lent_at.load(Acquire));
         (lent_at != Coarse::NEVER).then(|| Holder {
-            id,
+            id: self.shown_id(id),
             site: self.site(),
             borrower: Borrower(self.borrower.load(Relaxed)),
             held: now.since(lent_at),

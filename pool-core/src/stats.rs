@@ -135,7 +135,7 @@ pub struct Latency {
 }
 
 impl Latency {
-    fn new(samples: Samples) -> Self {
+    pub(crate) fn new(samples: Samples) -> Self {
         let at = |quantile: f64| Duration::from_micros(samples.0.value_at_quantile(quantile));
         Self {
             count: samples.0.len(),

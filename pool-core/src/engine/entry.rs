@@ -29,7 +29,7 @@ pub(crate) struct Home<C: Lend> {
 impl<C: Lend> Entry<C> {
     pub(super) fn new(id: u64, resource: C::Resource, engine: Arc<Engine<C>>) -> Box<Self> {
         let home = Home {
-            record: Record::new(),
+            record: Record::new().of_handle(engine.lends_handles()),
             address: engine.address_of(Some(&resource)),
             engine,
         };
@@ -44,7 +44,7 @@ impl<C: Lend> Entry<C> {
 
 impl<C: Lend> Home<C> {
     pub(super) fn emit(&self, kind: EventKind<'_>) {
-        self.engine.events.emit(self.address.as_deref(), kind);
+        self.engine.emit_at(self.address.as_deref(), kind);
     }
 }
 

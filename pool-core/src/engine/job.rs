@@ -117,7 +117,7 @@ impl<C: Lend> Job<C> {
             reason,
             error: cause.map(|cause| &**cause),
         };
-        self.engine.events.emit(address.map(|text| &**text), closed);
+        self.engine.emit_at(address.map(|text| &**text), closed);
     }
 }
 

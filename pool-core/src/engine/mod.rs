@@ -23,6 +23,7 @@ use mailbox::Mailbox;
 use shelf::Shelf;
 use timer::Timer;
 
+use crate::adapter::hide_handle;
 use crate::clock::{Now, Span};
 use crate::config::{Limits, Options};
 use crate::machine::{self, Action, Ages};
@@ -133,7 +134,22 @@ impl<C: Lend> Engine<C> {
         let (census, (totals, served)) =
             self.step(|machine, _| (machine.census(), machine.totals()));
         let loans = self.loan_totals.lock().clone();
-        Stats::new(census, totals, served, loans)
+        let stats = Stats::new(census, totals, served, loans);
+        match self.connector.driver_pool() {
+            Some(driver) => driver.connections().overlay(stats),
+            None => stats,
+        }
+    }
+
+    pub fn close(self: &Arc<Self>) {
+        if let Some(driver) = self.connector.driver_pool() {
+            driver.close();
+        }
+        self.step(|machine, step| machine.close(step));
+    }
+
+    pub fn lends_handles(&self) -> bool {
+        self.connector.driver_pool().is_some()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -141,7 +157,15 @@ impl<C: Lend> Engine<C> {
     }
 
     fn emit(&self, kind: EventKind<'_>) {
-        self.events.emit(self.address.as_deref(), kind);
+        self.emit_at(self.address.as_deref(), kind);
+    }
+
+    fn emit_at(&self, address: Option<&str>, kind: EventKind<'_>) {
+        if !self.lends_handles() {
+            self.events.emit(address, kind);
+        } else if let Some(kind) = hide_handle(kind) {
+            self.events.emit(self.address.as_deref(), kind);
+        }
     }
 
     fn address_of(&self, resource: Option<&C::Resource>) -> Option<Box<str>> {
