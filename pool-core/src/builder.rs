@@ -94,12 +94,13 @@ impl<P: Assemble> Builder<P> {
     ///
     /// If a limit breaks a rule, or the connector cannot honour a setting.
     pub fn build(mut self) -> Result<P, ConfigError> {
+        let limits = self.options.resolve()?;
         let settings = Settings {
-            limits: self.options.resolve()?,
+            limits,
             budget: self.options.budget,
             read_only: self.read_only,
             reset: self.reset,
-            events: Events::new(&self.label, self.listeners),
+            events: Events::new(&self.label, self.listeners, &limits),
         };
         self.connector.configure(&settings)?;
         Ok(P::assemble(Parts {

@@ -5,6 +5,8 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{Limits, observe};
+
 /// Something that happened in a pool.
 ///
 /// The events of one resource, and those of one checkout, arrive in causal order. They arrive on
@@ -122,11 +124,16 @@ pub(crate) type Listener = Box<dyn Fn(&Event<'_>) + Send + Sync>;
 pub struct Events {
     label: Arc<str>,
     listeners: Arc<[Listener]>,
+    each_loan: bool,
 }
 
 impl Events {
-    pub(crate) fn new(label: &str, listeners: Vec<Listener>) -> Self {
+    pub(crate) fn new(label: &str, mut listeners: Vec<Listener>, limits: &Limits) -> Self {
+        listeners.extend(observe::of_each_loan(label, limits));
+        let each_loan = !listeners.is_empty();
+        listeners.extend(observe::of_the_unusual(limits));
         Self {
+            each_loan,
             label: label.into(),
             listeners: listeners.into(),
         }
@@ -146,7 +153,7 @@ impl Events {
     /// Whether anyone wants the events of loans that involve no wait.
     #[inline]
     pub(crate) fn hears_each_loan(&self) -> bool {
-        self.is_heard()
+        self.each_loan
     }
 
     pub(crate) fn shared_label(&self) -> Arc<str> {

@@ -14,6 +14,7 @@ mod event;
 mod lender;
 mod loan;
 mod machine;
+mod observe;
 mod park;
 mod pool;
 mod record;
