@@ -6,6 +6,8 @@
 mod manual;
 
 pub use pool_core::*;
+#[cfg(feature = "postgres")]
+pub use pool_postgres as postgres;
 
 /// The derive, and the traits that add each enabled database's methods to a pool.
 pub mod prelude {}

@@ -1,0 +1,369 @@
+//! What the keys of a connection string mean.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use pool_core::ConfigError;
+use pool_core::adapter::Password;
+use tokio_postgres::config::ChannelBinding;
+
+use super::params::Params;
+use super::value::Value;
+use super::{Pooler, SessionSettings, user_file};
+
+pub(super) const DEFAULT_PORT: u16 = 5432;
+
+/// Everything that a connect needs to know.
+#[derive(Default)]
+pub(crate) struct Profile {
+    /// Never empty.
+    pub hosts: Vec<Host>,
+    pub user: String,
+    pub database: String,
+    pub password: Option<Password>,
+    pub password_file: Option<PathBuf>,
+    pub application_name: Option<String>,
+    /// The user's own command-line switches for the server.
+    pub options: String,
+    pub settings: SessionSettings,
+    /// libpq's `connect_timeout`, which is for each host.
+    pub host_timeout: Option<Duration>,
+    pub target: Target,
+    pub shuffle_hosts: bool,
+    pub pooler: Option<Pooler>,
+    pub tcp: TcpOptions,
+    pub tls: TlsOptions,
+}
+
+/// One entry of the host list.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Host {
+    pub place: Place,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    /// The name is the one to verify. It is also looked up, unless the address is given.
+    Network {
+        name: String,
+        address: Option<IpAddr>,
+    },
+    /// The directory of a Unix socket.
+    Directory(PathBuf),
+}
+
+/// `target_session_attrs`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Target {
+    #[default]
+    Any,
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+}
+
+/// `sslmode`, from weakest to strongest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SslMode {
+    Disable,
+    Allow,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+/// `None` leaves an option to the system.
+pub(crate) struct TcpOptions {
+    pub keepalives: bool,
+    pub idle: Option<Duration>,
+    pub interval: Option<Duration>,
+    pub count: Option<u32>,
+    pub user_timeout: Option<Duration>,
+}
+
+impl Default for TcpOptions {
+    /// A silent peer is noticed in 30 s, whether or not data is on its way.
+    fn default() -> Self {
+        Self {
+            keepalives: true,
+            idle: Some(Duration::from_secs(15)),
+            interval: Some(Duration::from_secs(5)),
+            count: Some(3),
+            user_timeout: Some(Duration::from_secs(30)),
+        }
+    }
+}
+
+pub(crate) struct TlsOptions {
+    pub mode: SslMode,
+    pub channel_binding: ChannelBinding,
+    /// Whether to start the handshake without asking the server first.
+    pub direct: bool,
+    pub sni: bool,
+    /// The lowest and highest `x` of TLS 1.x.
+    pub versions: (u8, u8),
+    pub system_roots: bool,
+    pub send_certificate: bool,
+    pub roots: TlsFile,
+    pub revocations: TlsFile,
+    pub certificate: TlsFile,
+    pub key: TlsFile,
+}
+
+impl Default for TlsOptions {
+    fn default() -> Self {
+        let usual = |name: &str| TlsFile::Usual(user_file(&format!(".postgresql/{name}"), name));
+        Self {
+            mode: SslMode::Prefer,
+            channel_binding: ChannelBinding::Prefer,
+            direct: false,
+            sni: true,
+            versions: (2, 3),
+            system_roots: false,
+            send_certificate: true,
+            roots: usual("root.crt"),
+            revocations: usual("root.crl"),
+            certificate: usual("postgresql.crt"),
+            key: usual("postgresql.key"),
+        }
+    }
+}
+
+pub(crate) enum TlsFile {
+    /// In the user's home, if there is one, and used if it is there.
+    Usual(Option<PathBuf>),
+    /// Named by the user, so it has to be there.
+    Named(PathBuf),
+}
+
+/// A profile while its keys are read, with the three lists that make up its hosts.
+#[derive(Default)]
+struct Draft {
+    profile: Profile,
+    names: Vec<String>,
+    addresses: Vec<Option<IpAddr>>,
+    ports: Vec<u16>,
+}
+
+impl Profile {
+    /// Judges one value by itself.
+    pub(super) fn check(key: &str, value: &str) -> Result<(), ConfigError> {
+        Draft::default().apply(key, value)
+    }
+
+    pub(super) fn read(params: &Params) -> Result<Self, ConfigError> {
+        let mut draft = Draft::default();
+        for (key, value) in params.iter() {
+            draft.apply(key, value)?;
+        }
+        let mut profile = Self {
+            hosts: draft.hosts()?,
+            ..draft.profile
+        };
+        if profile.user.is_empty() {
+            profile.user = whoami::username().map_err(|error| {
+                ConfigError::new(format!(
+                    "no `user` is given, and this process has no user name: {error}"
+                ))
+            })?;
+        }
+        if profile.database.is_empty() {
+            profile.database.clone_from(&profile.user);
+        }
+        profile.password_file =
+            (profile.password_file).or_else(|| user_file(".pgpass", "pgpass.conf"));
+        if profile.tls.system_roots && !params.has("sslmode") {
+            profile.tls.mode = SslMode::VerifyFull;
+        }
+        match profile.tls.contradiction() {
+            Some(contradiction) => Err(ConfigError::new(contradiction)),
+            None => Ok(profile),
+        }
+    }
+}
+
+impl TlsOptions {
+    fn contradiction(&self) -> Option<&'static str> {
+        let (lowest, highest) = self.versions;
+        if self.system_roots && self.mode != SslMode::VerifyFull {
+            Some(
+                "`sslrootcert=system` needs `sslmode=verify-full`: anyone can get a certificate from those authorities",
+            )
+        } else if self.direct && self.mode < SslMode::Require {
+            Some("`sslnegotiation=direct` needs `sslmode=require` or stronger")
+        } else if self.channel_binding == ChannelBinding::Require && self.mode == SslMode::Disable {
+            Some("`channel_binding=require` needs TLS, which `sslmode=disable` turns off")
+        } else if highest < lowest.max(2) {
+            Some("`ssl_max_protocol_version` is below TLSv1.2 or `ssl_min_protocol_version`")
+        } else {
+            None
+        }
+    }
+}
+
+impl Draft {
+    fn apply(&mut self, key: &str, text: &str) -> Result<(), ConfigError> {
+        let value = Value { key, text };
+        if text.contains('\0') {
+            return Err(value.expected("text without a NUL character"));
+        }
+        let profile = &mut self.profile;
+        let (tcp, tls) = (&mut profile.tcp, &mut profile.tls);
+        match key {
+            "host" => self.names = value.list(Value::host)?,
+            "hostaddr" => self.addresses = value.list(Value::address)?,
+            "port" => self.ports = value.list(Value::port)?,
+            "user" => profile.user = text.to_owned(),
+            "dbname" => profile.database = text.to_owned(),
+            "password" => profile.password = value.given().map(Password::fixed),
+            "passfile" => profile.password_file = value.given().map(PathBuf::from),
+            "options" => profile.options = text.to_owned(),
+            // Keys come in alphabetical order, so the fallback comes second.
+            "application_name" | "fallback_application_name" => {
+                let name = profile.application_name.take();
+                profile.application_name = name.or(value.given().map(str::to_owned));
+            }
+            "datestyle" | "geqo" | "timezone" if value.is("default") => {}
+            "datestyle" | "geqo" | "timezone" => profile.settings.set(key, text.trim_ascii()),
+            "schema" => profile.settings.set_search_path([text]),
+
+            "connect_timeout" => profile.host_timeout = value.duration(Duration::from_secs)?,
+            "target_session_attrs" => profile.target = value.one_of(TARGETS)?,
+            "load_balance_hosts" => {
+                profile.shuffle_hosts = value.one_of(&[("disable", false), ("random", true)])?
+            }
+            "pgbouncer" => profile.pooler = value.flag()?.then_some(Pooler::Transaction),
+            "pooler" => profile.pooler = Some(value.one_of(POOLERS)?),
+
+            "keepalives" => tcp.keepalives = value.flag()?,
+            "keepalives_idle" => tcp.idle = value.duration(Duration::from_secs)?,
+            "keepalives_interval" => tcp.interval = value.duration(Duration::from_secs)?,
+            "keepalives_count" => tcp.count = value.positive()?,
+            "tcp_user_timeout" => tcp.user_timeout = value.duration(Duration::from_millis)?,
+
+            "sslmode" => tls.mode = value.one_of(SSL_MODES)?,
+            "channel_binding" => tls.channel_binding = value.one_of(CHANNEL_BINDINGS)?,
+            "sslnegotiation" => {
+                tls.direct = value.one_of(&[("postgres", false), ("direct", true)])?
+            }
+            "sslsni" => tls.sni = value.flag()?,
+            "ssl_min_protocol_version" => tls.versions.0 = value.one_of(TLS_VERSIONS)?,
+            "ssl_max_protocol_version" => tls.versions.1 = value.one_of(TLS_VERSIONS)?,
+            "sslcertmode" => {
+                tls.send_certificate = value.one_of(&[("disable", false), ("allow", true)])?
+            }
+            "sslrootcert" if value.is("system") => tls.system_roots = true,
+            "sslrootcert" => value.name_file(&mut tls.roots),
+            "sslcrl" => value.name_file(&mut tls.revocations),
+            "sslcert" => value.name_file(&mut tls.certificate),
+            "sslkey" => value.name_file(&mut tls.key),
+
+            // What cannot be done is refused, above all where it would have been a protection.
+            "gssencmode" => value.one_of(&[("disable", ()), ("prefer", ())])?,
+            "min_protocol_version" => value.one_of(&[("3.0", ())])?,
+            "replication" if value.flag().is_ok_and(|on| !on) => {}
+            "replication" | "require_auth" | "requirepeer" | "sslcrldir" if !text.is_empty() => {
+                return Err(ConfigError::new(format!("`{key}` is not supported")));
+            }
+            // The rest change nothing here: text is always UTF-8, and there is no GSSAPI.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hosts(&self) -> Result<Vec<Host>, ConfigError> {
+        let (names, addresses, ports) = (self.names.len(), self.addresses.len(), self.ports.len());
+        let count = names.max(addresses).max(1);
+        if names != addresses && names.min(addresses) > 0 {
+            return Err(ConfigError::new(format!(
+                "`host` has {names} entries, but `hostaddr` has {addresses}"
+            )));
+        }
+        if ports > 1 && ports != count {
+            return Err(ConfigError::new(format!(
+                "`port` has {ports} entries, but `host` has {count}"
+            )));
+        }
+        let host = |index: usize| {
+            let name = self.names.get(index).map_or("", String::as_str);
+            let port = self.ports.get(index).or(self.ports.first());
+            Host {
+                place: Place::new(name, self.addresses.get(index).copied().flatten()),
+                port: port.copied().unwrap_or(DEFAULT_PORT),
+            }
+        };
+        Ok((0..count).map(host).collect())
+    }
+}
+
+impl Place {
+    fn new(name: &str, address: Option<IpAddr>) -> Self {
+        let name = match (name, address) {
+            ("", None) => return Self::usual(),
+            ("", Some(address)) => address.to_string(),
+            (name, None) if Path::new(name).has_root() => return Self::Directory(name.into()),
+            (name, _) => name.to_owned(),
+        };
+        Self::Network { name, address }
+    }
+
+    /// Where libpq looks when no host is given: its distributions differ.
+    pub(super) fn usual() -> Self {
+        const PACKAGED: &str = "/var/run/postgresql";
+        if !cfg!(unix) {
+            Self::new("localhost", None)
+        } else if Path::new(PACKAGED).is_dir() {
+            Self::Directory(PACKAGED.into())
+        } else {
+            Self::Directory("/tmp".into())
+        }
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port;
+        match &self.place {
+            Place::Network { name, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Place::Network { name, .. } => write!(f, "{name}:{port}"),
+            Place::Directory(directory) => write!(f, "{}/.s.PGSQL.{port}", directory.display()),
+        }
+    }
+}
+
+const TARGETS: &[(&str, Target)] = &[
+    ("any", Target::Any),
+    ("read-write", Target::ReadWrite),
+    ("read-only", Target::ReadOnly),
+    ("primary", Target::Primary),
+    ("standby", Target::Standby),
+    ("prefer-standby", Target::PreferStandby),
+];
+
+const SSL_MODES: &[(&str, SslMode)] = &[
+    ("disable", SslMode::Disable),
+    ("allow", SslMode::Allow),
+    ("prefer", SslMode::Prefer),
+    ("require", SslMode::Require),
+    ("verify-ca", SslMode::VerifyCa),
+    ("verify-full", SslMode::VerifyFull),
+];
+
+const CHANNEL_BINDINGS: &[(&str, ChannelBinding)] = &[
+    ("disable", ChannelBinding::Disable),
+    ("prefer", ChannelBinding::Prefer),
+    ("require", ChannelBinding::Require),
+];
+
+const POOLERS: &[(&str, Pooler)] = &[
+    ("transaction", Pooler::Transaction),
+    ("session", Pooler::Session),
+];
+
+const TLS_VERSIONS: &[(&str, u8)] = &[("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];

@@ -1,0 +1,82 @@
+//! Cancel requests.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio_postgres::Client;
+use tokio_postgres::tls::ChannelBinding;
+
+use super::tls::{self, Tls};
+use super::wire::{Secured, Wire};
+use super::{Address, Cause};
+use crate::config::TcpOptions;
+
+/// Asks the server to stop whatever one session is running.
+#[derive(Clone)]
+pub(crate) struct Canceller(Arc<Request>);
+
+struct Request {
+    address: Address,
+    tls: Option<Tls>,
+    /// Four words: the length, the request's code, the process id and the secret key.
+    packet: [[u8; 4]; 4],
+}
+
+impl Canceller {
+    pub(super) async fn new(
+        client: &Client,
+        address: &Address,
+        tls: Option<Tls>,
+    ) -> Result<Self, Cause> {
+        // The driver tells the process id and the key only by writing the request.
+        let mut packet = [[0; 4]; 4];
+        let paper = io::Cursor::new(packet.as_flattened_mut());
+        let wire = Wire::new(
+            tokio::io::join(tokio::io::empty(), paper),
+            ChannelBinding::none(),
+        );
+        client
+            .cancel_token()
+            .cancel_query_raw(wire, Secured)
+            .await?;
+        Ok(Self(Arc::new(Request {
+            address: address.clone(),
+            tls,
+            packet,
+        })))
+    }
+
+    /// The process id that the session was given at login.
+    pub(super) fn process_id(&self) -> i32 {
+        i32::from_be_bytes(self.0.packet[2])
+    }
+
+    /// Sends the request on a socket of its own, and waits until the server hangs up. By then a
+    /// real server has signalled the session, which a pooler need not have. It has no deadline.
+    pub(crate) async fn cancel(&self) -> io::Result<()> {
+        self.0.send().await.map_err(|cause| match cause {
+            Cause::Io(error) => error,
+            other => io::Error::other(other.to_string()),
+        })
+    }
+}
+
+impl Request {
+    async fn send(&self) -> Result<(), Cause> {
+        let mut socket = self.address.connect(&TcpOptions::default()).await?;
+        if let Some(tls) = &self.tls {
+            if !tls::is_offered(&mut socket, tls.direct).await? {
+                return Err(Cause::refusal("the server no longer offers TLS"));
+            }
+            (socket, _) = tls.handshake(socket).await?;
+        }
+        socket.write_all(self.packet.as_flattened()).await?;
+        socket.flush().await?;
+        match socket.read_u8().await {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(()),
+            Err(error) => Err(error.into()),
+            Ok(_) => Err(io::Error::other("the server refused the cancel request").into()),
+        }
+    }
+}

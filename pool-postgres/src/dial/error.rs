@@ -1,0 +1,189 @@
+//! Why a connect failed.
+
+use std::error::Error;
+use std::time::Duration;
+use std::{fmt, io};
+
+use pool_core::BoxError;
+use tokio_postgres::error::{DbError, SqlState};
+
+/// A connect that failed. It says what became of each host that was tried.
+#[derive(Debug)]
+pub struct DialError {
+    failures: Vec<(String, Cause)>,
+}
+
+impl DialError {
+    /// Whether trying again is pointless, as with a wrong password or an untrusted certificate.
+    pub fn is_permanent(&self) -> bool {
+        self.causes().any(Cause::is_permanent)
+    }
+
+    /// What the last server to answer said, if one did.
+    pub fn as_db_error(&self) -> Option<&DbError> {
+        self.causes().rev().find_map(Cause::as_db_error)
+    }
+
+    pub(super) fn new() -> Self {
+        Self {
+            failures: Vec::new(),
+        }
+    }
+
+    pub(super) fn with(mut self, host: String, cause: Cause) -> Self {
+        self.failures.push((host, cause));
+        self
+    }
+
+    fn causes(&self) -> impl DoubleEndedIterator<Item = &Cause> {
+        self.failures.iter().map(|(_, cause)| cause)
+    }
+}
+
+impl fmt::Display for DialError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lead = "cannot connect to";
+        for (host, cause) in &self.failures {
+            write!(f, "{lead} {host}: {cause}")?;
+            lead = "; nor to";
+        }
+        Ok(())
+    }
+}
+
+impl Error for DialError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.causes().next_back()?.source()
+    }
+}
+
+/// Why one server gave no session.
+#[derive(Debug)]
+pub(super) enum Cause {
+    Io(io::Error),
+    Silent(Duration),
+    Provider(BoxError),
+    Handshake(io::Error),
+    Driver(tokio_postgres::Error),
+    WrongKind(&'static str),
+    /// Something that the user has to put right.
+    Refusal(String),
+    /// The first way failed, and so did the other that `sslmode` allows.
+    BothWays {
+        first: Box<Cause>,
+        then: Box<Cause>,
+    },
+}
+
+impl Cause {
+    pub(super) fn refusal(why: impl Into<String>) -> Self {
+        Self::Refusal(why.into())
+    }
+
+    pub(super) fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Io(_) | Self::Silent(_))
+    }
+
+    pub(super) fn is_permanent(&self) -> bool {
+        match self {
+            Self::Io(_) | Self::Silent(_) | Self::Provider(_) | Self::WrongKind(_) => false,
+            Self::Handshake(error) => is_tls_refusal(error),
+            Self::Driver(error) => match (error.as_db_error(), error.source()) {
+                (Some(said), _) => is_lasting(said),
+                // Under TLS 1.3, the verdict on our certificate comes after the handshake. A cause
+                // other than I/O is the driver's own objection to the login.
+                (None, Some(source)) => source.downcast_ref().is_none_or(is_tls_refusal),
+                (None, None) => false,
+            },
+            Self::Refusal(_) => true,
+            Self::BothWays { first, then } => first.is_permanent() && then.is_permanent(),
+        }
+    }
+
+    pub(super) fn as_db_error(&self) -> Option<&DbError> {
+        match self {
+            Self::Driver(error) => error.as_db_error(),
+            Self::BothWays { first, then } => then.as_db_error().or(first.as_db_error()),
+            _ => None,
+        }
+    }
+
+    /// Whether this is a pooler that takes no `options` in the startup packet.
+    pub(super) fn refuses_options(&self) -> bool {
+        self.as_db_error()
+            .is_some_and(|said| said.message().starts_with(NO_OPTIONS))
+    }
+
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Io(error) | Self::Handshake(error) => Some(error),
+            Self::Provider(error) => Some(&**error),
+            Self::Driver(error) => error.source(),
+            Self::BothWays { then, .. } => then.source(),
+            Self::Silent(_) | Self::WrongKind(_) | Self::Refusal(_) => None,
+        }
+    }
+}
+
+const NO_OPTIONS: &str = "unsupported startup parameter";
+
+fn is_tls_refusal(error: &io::Error) -> bool {
+    let from_rustls = error
+        .get_ref()
+        .is_some_and(|inner| inner.is::<rustls::Error>());
+    from_rustls || error.kind() == io::ErrorKind::InvalidInput
+}
+
+fn is_lasting(said: &DbError) -> bool {
+    // PgBouncer has one code for everything.
+    const POOLER_REFUSALS: &[&str] = &[
+        "authentication failed",
+        "no such database",
+        "no such user",
+        "SSL required",
+        NO_OPTIONS,
+    ];
+    // A refused login, a missing database, a missing privilege, and bad values in the settings.
+    const CLASSES: &[&str] = &["28", "3D", "42", "22", "55P02"];
+
+    if *said.code() == SqlState::PROTOCOL_VIOLATION {
+        POOLER_REFUSALS
+            .iter()
+            .any(|words| said.message().contains(words))
+    } else {
+        CLASSES
+            .iter()
+            .any(|class| said.code().code().starts_with(class))
+    }
+}
+
+impl From<io::Error> for Cause {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<tokio_postgres::Error> for Cause {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Driver(error)
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Io(error) => error.fmt(f),
+            Self::Silent(time) => write!(f, "no answer within {time:.1?}"),
+            Self::Provider(error) => write!(f, "the password provider failed: {error}"),
+            Self::Handshake(error) => write!(f, "the TLS handshake failed: {error}"),
+            Self::Driver(error) => match (error.as_db_error(), error.source()) {
+                (Some(said), _) => write!(f, "{} ({})", said.message(), said.code().code()),
+                (None, Some(source)) => write!(f, "{error}: {source}"),
+                (None, None) => error.fmt(f),
+            },
+            Self::WrongKind(what) => write!(f, "it {what}, which `target_session_attrs` rules out"),
+            Self::Refusal(why) => f.write_str(why),
+            Self::BothWays { first, then } => write!(f, "{first}, and then {then}"),
+        }
+    }
+}

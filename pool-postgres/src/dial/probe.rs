@@ -1,0 +1,108 @@
+//! What a new session is asked before the pool takes it.
+
+use pool_core::adapter::ServerLimits;
+use tokio_postgres::types::Type;
+use tokio_postgres::{Client, Error};
+
+use super::{Cause, Dialer};
+use crate::config::{Pooler, SessionSettings, Target};
+
+const IDENTITY: &str = "SELECT pg_catalog.pg_backend_pid()::int8, pg_catalog.pg_is_in_recovery(), \
+    pg_catalog.current_setting('transaction_read_only') = 'off'";
+
+/// Setting a value, for this statement only, has the server spell it as `current_setting` does.
+const IN_FORCE: &str =
+    "SELECT pg_catalog.current_setting($1, true), pg_catalog.set_config($1, $2, true)";
+
+/// Limits of roles and databases do not bind a superuser. Others may not see a session's type, but
+/// only those of clients have both a user and a database.
+const LIMITS: &str = "SELECT pg_catalog.current_setting('max_connections')::int8, \
+    pg_catalog.current_setting('superuser_reserved_connections')::int8 \
+        + coalesce(pg_catalog.current_setting('reserved_connections', true)::int8, 0), \
+    CASE WHEN rolsuper THEN -1 ELSE rolconnlimit END::int8, \
+    CASE WHEN rolsuper THEN -1 ELSE datconnlimit END::int8, \
+    (SELECT pg_catalog.count(*) FROM pg_catalog.pg_stat_activity \
+        WHERE datid IS NOT NULL AND usesysid IS NOT NULL \
+        AND coalesce(backend_type, 'client backend') = 'client backend') \
+    FROM pg_catalog.pg_roles, pg_catalog.pg_database \
+    WHERE rolname = session_user AND datname = pg_catalog.current_database()";
+
+pub(super) struct Findings {
+    pub pooler: Option<Pooler>,
+    pub writable: bool,
+}
+
+impl Dialer {
+    /// Takes one round trip, and more only for a budget or for settings behind a pooler.
+    pub(super) async fn probe(
+        &self,
+        client: &Client,
+        process_id: i32,
+        target: Target,
+        sent_settings: bool,
+    ) -> Result<Findings, Cause> {
+        let row = client.query_typed_one(IDENTITY, &[]).await?;
+        let (backend, standby, writable): (i64, bool, bool) =
+            (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+        match target {
+            Target::ReadWrite if !writable => return Err(Cause::WrongKind("is read-only")),
+            Target::ReadOnly if writable => return Err(Cause::WrongKind("takes writes")),
+            Target::Primary if standby => return Err(Cause::WrongKind("is a standby")),
+            Target::Standby if !standby => return Err(Cause::WrongKind("is not a standby")),
+            _ => {}
+        }
+
+        // A pooler makes up a process id, so that cancel requests come to it.
+        let detected = backend != i64::from(process_id) || !sent_settings;
+        let pooler = match self.profile.pooler {
+            Some(Pooler::Session) => detected.then_some(Pooler::Session),
+            declared => declared.or(detected.then_some(Pooler::Transaction)),
+        };
+        if pooler.is_some() {
+            check_in_force(client, &self.profile.settings).await?;
+        }
+        // Behind a pooler the fleet's connections are not the server's.
+        let limits = match (self.budget, pooler) {
+            (Some(_), None) => Some(server_limits(client).await?),
+            _ => None,
+        };
+        *self.limits.lock() = limits;
+        Ok(Findings { pooler, writable })
+    }
+}
+
+/// A pooler may drop the startup packet's settings without a word.
+async fn check_in_force(client: &Client, settings: &SessionSettings) -> Result<(), Cause> {
+    for (name, value) in settings.iter() {
+        let row = client
+            .query_typed_one(IN_FORCE, &[(&name, Type::TEXT), (&value, Type::TEXT)])
+            .await?;
+        let (found, wanted): (Option<&str>, &str) = (row.try_get(0)?, row.try_get(1)?);
+        // The server stores a list of names with only the quotes that it needs.
+        let plain = |text: &str| match name {
+            "search_path" => text.replace('"', ""),
+            _ => text.to_owned(),
+        };
+        if found.map(plain) != Some(plain(wanted)) {
+            return Err(Cause::refusal(format!(
+                "the pooler in front of the server does not pass on the setting `{name}`: give it \
+                 the same value with `ALTER ROLE .. SET {name}`, or connect to the server directly"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Asks the server for its limits, and how many connections it has now.
+pub(crate) async fn server_limits(client: &Client) -> Result<ServerLimits, Error> {
+    let row = client.query_typed_one(LIMITS, &[]).await?;
+    // No limit is written -1.
+    let number = |column: usize| Ok(usize::try_from(row.try_get::<_, i64>(column)?).ok());
+    Ok(ServerLimits {
+        max_connections: number(0)?.unwrap_or(usize::MAX),
+        reserved: number(1)?.unwrap_or(0),
+        role_limit: number(2)?,
+        database_limit: number(3)?,
+        used: number(4)?.unwrap_or(0),
+    })
+}
