@@ -12,7 +12,9 @@ mod proxy;
 mod scratch;
 mod server;
 
+pub mod mongodb;
 pub mod postgres;
+pub mod redis;
 
 pub use certificates::{Authority, Identity};
 pub use port::ClosedPort;

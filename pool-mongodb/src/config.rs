@@ -1,0 +1,241 @@
+//! Which deployment to connect to, and how the pool's limits become the driver's options.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use mongodb::options::{ClientOptions, ConnectionString, Credential, HostInfo, ServerAddress};
+use pool_core::adapter::{Secret, refuse_pool_option};
+use pool_core::{ConfigError, Limits};
+
+use crate::connector::Shared;
+
+type Adjustment = Arc<dyn Fn(&mut ClientOptions) + Send + Sync>;
+
+/// The connector for MongoDB.
+///
+/// Parse it from a `mongodb://` or `mongodb+srv://` URL, or start from [`new`](Self::new). With
+/// the feature `serde` it deserializes from a URL, or from a table of any of `url`, `host`, `port`,
+/// `user`, `password`, `database` and `auth_source`.
+///
+/// ```
+/// use pool_mongodb::MongoDb;
+///
+/// let parsed: MongoDb = "mongodb://app:secret@localhost/shop".parse()?;
+/// let built = MongoDb::new().user("app").password("secret").database("shop");
+/// # Ok::<(), pool_core::ConfigError>(())
+/// ```
+#[derive(Clone)]
+pub struct MongoDb {
+    url: ConnectionString,
+    adjustments: Vec<Adjustment>,
+    /// Set when a pool is built.
+    pub(crate) shared: Option<Arc<Shared>>,
+}
+
+impl MongoDb {
+    /// A connector for `localhost:27017`, with no login.
+    pub fn new() -> Self {
+        "mongodb://localhost".parse().expect("a valid URL")
+    }
+
+    /// Sets the host's name or IP address, in place of all those of the URL.
+    #[must_use]
+    pub fn host(mut self, host: impl Into<String>) -> Self {
+        let port = match &self.url.host_info {
+            HostInfo::HostIdentifiers(hosts) => match hosts.first() {
+                Some(ServerAddress::Tcp { port, .. }) => *port,
+                _ => None,
+            },
+            _ => None,
+        };
+        let host = host.into().trim().trim_matches(['[', ']']).to_lowercase();
+        self.url.host_info = HostInfo::HostIdentifiers(vec![ServerAddress::Tcp { host, port }]);
+        self
+    }
+
+    /// Sets the port of every host. Those of a `mongodb+srv://` URL come from DNS regardless.
+    #[must_use]
+    pub fn port(mut self, port: u16) -> Self {
+        if let HostInfo::HostIdentifiers(hosts) = &mut self.url.host_info {
+            for host in hosts {
+                if let ServerAddress::Tcp { port: old, .. } = host {
+                    *old = Some(port);
+                }
+            }
+        }
+        self
+    }
+
+    /// Sets the user to log in as.
+    #[must_use]
+    pub fn user(mut self, user: impl Into<String>) -> Self {
+        self.credential().username = Some(user.into());
+        self
+    }
+
+    /// Sets the password, as it is: it needs no escaping.
+    #[must_use]
+    pub fn password(mut self, password: impl Into<Secret>) -> Self {
+        self.credential().password = Some(password.into().expose().to_owned());
+        self
+    }
+
+    /// Sets the database of [`Handle::collection`](crate::Handle::collection). The default is
+    /// `test`, as in MongoDB's shell.
+    #[must_use]
+    pub fn database(mut self, database: impl Into<String>) -> Self {
+        self.url.default_database = Some(database.into());
+        self
+    }
+
+    /// Sets the database that holds the user. The default is the one given to
+    /// [`database`](Self::database), or without one `admin`.
+    #[must_use]
+    pub fn auth_source(mut self, database: impl Into<String>) -> Self {
+        self.credential().source = Some(database.into());
+        self
+    }
+
+    /// Adjusts the driver's options, for what a URL cannot say. A pool size or another limit of the
+    /// pool's that is set here fails the connect.
+    #[must_use]
+    pub fn options(mut self, adjust: impl Fn(&mut ClientOptions) + Send + Sync + 'static) -> Self {
+        self.adjustments.push(Arc::new(adjust));
+        self
+    }
+
+    fn credential(&mut self) -> &mut Credential {
+        self.url.credential.get_or_insert_default()
+    }
+
+    /// The hosts, which are no secret.
+    pub(crate) fn hosts(&self) -> String {
+        match &self.url.host_info {
+            HostInfo::HostIdentifiers(hosts) => {
+                let hosts: Vec<String> = hosts.iter().map(ServerAddress::to_string).collect();
+                hosts.join(",")
+            }
+            HostInfo::DnsRecord(name) => name.clone(),
+            _ => String::new(),
+        }
+    }
+
+    pub(crate) fn check(&self, limits: &Limits) -> Result<(), ConfigError> {
+        if let Some(login) = &self.url.credential
+            && login.username.is_none()
+            && login.mechanism.is_none()
+        {
+            return Err(ConfigError::new(
+                "a MongoDB `password` or `auth_source` needs a `user`",
+            ));
+        }
+        match self.url.connect_timeout {
+            Some(timeout) if timeout != connect_timeout(limits) => Err(ConfigError::new(format!(
+                "`connectTimeoutMS={}` differs from the pool's `connect_timeout`: remove it from \
+                 the connection string, and set `connect_timeout` in `#[pool(..)]` or on the builder",
+                timeout.as_millis()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The driver's options for a pool with these limits. A `mongodb+srv://` name is looked up here.
+    pub(crate) async fn resolve(
+        &self,
+        limits: &Limits,
+    ) -> Result<ClientOptions, pool_core::BoxError> {
+        let mut options = ClientOptions::parse(self.url.clone()).await?;
+        for adjust in &self.adjustments {
+            adjust(&mut options);
+        }
+        let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        impose(
+            &mut options.max_pool_size,
+            Some(count(limits.max_size)),
+            "max_size",
+        )?;
+        impose(
+            &mut options.min_pool_size,
+            Some(count(limits.min_idle)),
+            "min_idle",
+        )?;
+        impose(
+            &mut options.max_connecting,
+            Some(count(limits.max_connecting)),
+            "max_connecting",
+        )?;
+        impose(
+            &mut options.max_idle_time,
+            limits.idle_timeout.duration(),
+            "idle_timeout",
+        )?;
+        impose(
+            &mut options.connect_timeout,
+            Some(connect_timeout(limits)),
+            "connect_timeout",
+        )?;
+        // The other wait inside the driver: for a suitable server, as during an election.
+        let patience = limits.acquire_timeout.duration();
+        options.server_selection_timeout = options.server_selection_timeout.or(patience);
+        Ok(options)
+    }
+}
+
+/// To the driver, zero means never.
+fn connect_timeout(limits: &Limits) -> Duration {
+    limits.connect_timeout.duration().unwrap_or_default()
+}
+
+fn impose<T: PartialEq>(
+    option: &mut Option<T>,
+    limit: Option<T>,
+    name: &str,
+) -> Result<(), ConfigError> {
+    if option.is_some() && *option != limit {
+        return Err(ConfigError::new(format!(
+            "`MongoDb::options` overrides the pool's `{name}`: set it in `#[pool(..)]` or on the builder"
+        )));
+    }
+    *option = limit;
+    Ok(())
+}
+
+impl Default for MongoDb {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl FromStr for MongoDb {
+    type Err = ConfigError;
+
+    fn from_str(url: &str) -> Result<Self, ConfigError> {
+        let Some((scheme, rest)) = url.trim().split_once("://") else {
+            return Err(ConfigError::new(
+                "a MongoDB URL starts with `mongodb://` or `mongodb+srv://`",
+            ));
+        };
+        let query = rest.split_once('?').map_or("", |(_, query)| query);
+        for (key, _) in query.split('&').filter_map(|pair| pair.split_once('=')) {
+            refuse_pool_option(key)?;
+        }
+        let url = ConnectionString::parse(format!("{}://{rest}", scheme.to_ascii_lowercase()))
+            .map_err(|error| ConfigError::new(format!("bad MongoDB URL: {}", error.kind)))?;
+        Ok(Self {
+            url,
+            adjustments: Vec::new(),
+            shared: None,
+        })
+    }
+}
+
+impl fmt::Debug for MongoDb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MongoDb")
+            .field("hosts", &self.hosts())
+            .field("database", &self.url.default_database)
+            .finish_non_exhaustive()
+    }
+}

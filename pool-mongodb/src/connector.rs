@@ -1,0 +1,174 @@
+//! The pool's hooks.
+
+use std::sync::Arc;
+
+use mongodb::error::ErrorKind;
+use parking_lot::Mutex;
+use pool_core::adapter::{Connections, DriverPool};
+use pool_core::{BoxError, ConfigError, Connector, Lend, Returned, Settings};
+
+use crate::ledger::Ledger;
+use crate::link::Link;
+use crate::{Handle, MongoDb};
+
+/// What a connector knows once it has a pool.
+pub(crate) struct Shared {
+    settings: Settings,
+    ledger: Arc<Ledger>,
+    current: Mutex<Current>,
+}
+
+/// The client that new handles get.
+enum Current {
+    None,
+    Open(Arc<Link>),
+    Closed,
+}
+
+impl Shared {
+    fn link(&self) -> Option<Arc<Link>> {
+        match &*self.current.lock() {
+            Current::Open(link) if link.has_runtime() => Some(Arc::clone(link)),
+            _ => None,
+        }
+    }
+
+    async fn open(&self, server: &MongoDb) -> Result<Arc<Link>, BoxError> {
+        if let Some(link) = self.link() {
+            return Ok(link);
+        }
+        let options = server.resolve(&self.settings.limits).await?;
+        let mut current = self.current.lock();
+        match &*current {
+            // Another connect got here first.
+            Current::Open(link) if link.has_runtime() => Ok(Arc::clone(link)),
+            Current::Closed => Err("the pool is closed".into()),
+            _ => {
+                let link = Arc::new(Link::new(options, &self.settings, &self.ledger)?);
+                let dead = std::mem::replace(&mut *current, Current::Open(Arc::clone(&link)));
+                // Dropping a client emits events, and a listener may call the pool.
+                drop(current);
+                drop(dead);
+                Ok(link)
+            }
+        }
+    }
+
+    /// Leaves the present client to its handles, the last of which shuts it down.
+    fn let_go(&self, next: Current) {
+        let mut current = self.current.lock();
+        if !matches!(*current, Current::Closed) {
+            let before = std::mem::replace(&mut *current, next);
+            if let (Current::Open(link), Current::None) = (&before, &*current) {
+                link.mark_cleared();
+            }
+            drop(current);
+        }
+    }
+}
+
+impl DriverPool for Shared {
+    fn connections(&self) -> Connections {
+        self.ledger.counts()
+    }
+
+    fn check_resize(&self, max_size: usize) -> Result<(), ConfigError> {
+        let ceiling = self.settings.limits.max_size;
+        if max_size > ceiling {
+            return Err(ConfigError::new(format!(
+                "`max_size` ({max_size}) is above the {ceiling} that the pool was built with, and \
+                 MongoDB's driver cannot grow"
+            )));
+        }
+        Ok(())
+    }
+
+    fn clear(&self) {
+        self.let_go(Current::None);
+    }
+
+    fn close(&self) {
+        self.let_go(Current::Closed);
+    }
+}
+
+impl Lend for MongoDb {
+    type Resource = Handle;
+    type Error = BoxError;
+
+    fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
+        self.check(&settings.limits)?;
+        self.shared = Some(Arc::new(Shared {
+            settings: settings.clone(),
+            ledger: Arc::new(Ledger::new(settings.events.clone())),
+            current: Mutex::new(Current::None),
+        }));
+        Ok(())
+    }
+
+    /// A handle has no state. Transactions belong to sessions, which abort when they are dropped.
+    #[inline]
+    fn on_return(&self, _handle: &mut Handle) -> Returned {
+        Returned::Clean
+    }
+
+    #[inline]
+    fn is_broken(&self, handle: &mut Handle) -> bool {
+        !handle.0.is_usable()
+    }
+
+    fn is_permanent(&self, error: &BoxError) -> bool {
+        let kind = error
+            .downcast_ref::<mongodb::error::Error>()
+            .map(|error| &*error.kind);
+        error.is::<ConfigError>()
+            || matches!(
+                kind,
+                Some(
+                    ErrorKind::Authentication { .. }
+                        | ErrorKind::IncompatibleServer { .. }
+                        | ErrorKind::InvalidArgument { .. }
+                        | ErrorKind::InvalidTlsConfig { .. }
+                )
+            )
+    }
+
+    fn address(&self, _handle: Option<&Handle>) -> Option<String> {
+        Some(self.hosts())
+    }
+
+    fn check_budget(&self) -> Result<(), BoxError> {
+        let link = self.shared.as_ref().and_then(|shared| shared.link());
+        match link.and_then(|link| link.first_report()) {
+            Some(report) => Ok(report.check_budget()?),
+            None => Ok(()),
+        }
+    }
+
+    fn driver_pool(&self) -> Option<&dyn DriverPool> {
+        Some(self.shared.as_deref()?)
+    }
+}
+
+impl Connector for MongoDb {
+    async fn connect(&self) -> Result<Handle, BoxError> {
+        let shared = self
+            .shared
+            .as_ref()
+            .ok_or("`MongoDb` connects only in a pool")?;
+        let link = shared.open(self).await?;
+        link.ping().await?;
+        link.settle_in().await?;
+        Ok(Handle(link))
+    }
+
+    async fn validate(&self, handle: &mut Handle) -> Result<(), BoxError> {
+        Ok(handle.0.ping().await?)
+    }
+
+    async fn close(&self, handle: Handle) {
+        if let Some(link) = Arc::into_inner(handle.0) {
+            link.shut_down().await;
+        }
+    }
+}

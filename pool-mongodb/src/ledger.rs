@@ -1,0 +1,163 @@
+//! The driver's connection events, as the pool's events and counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use mongodb::event::cmap::{CmapEvent, ConnectionClosedReason};
+use mongodb::options::ServerAddress;
+use parking_lot::Mutex;
+use pool_core::adapter::Connections;
+use pool_core::{CloseReason, EventKind, Events};
+
+/// The books of one pool, which outlast any one client.
+pub(crate) struct Ledger {
+    events: Events,
+    last_id: AtomicU64,
+    counts: Mutex<Connections>,
+}
+
+impl Ledger {
+    pub fn new(events: Events) -> Self {
+        Self {
+            events,
+            last_id: AtomicU64::new(0),
+            counts: Mutex::default(),
+        }
+    }
+
+    pub fn counts(&self) -> Connections {
+        self.counts.lock().clone()
+    }
+
+    /// Reports a failed attempt of the driver's to reach a server. It opens no pooled connection
+    /// until one succeeds, so an outage would otherwise leave no trace.
+    pub fn unreachable(&self, address: &ServerAddress, error: &mongodb::error::Error) {
+        self.counts.lock().fail();
+        let (id, reason) = (self.announce(address), CloseReason::ConnectFailed);
+        let error = Some(error as _);
+        self.emit(address, EventKind::ConnectionClosed { id, reason, error });
+    }
+
+    /// The driver numbers connections for each server and client, and we for the whole pool.
+    fn announce(&self, address: &ServerAddress) -> u64 {
+        let id = self.last_id.fetch_add(1, Relaxed) + 1;
+        self.emit(address, EventKind::ConnectionCreated { id });
+        id
+    }
+
+    fn emit(&self, address: &ServerAddress, kind: EventKind<'_>) {
+        if self.events.is_heard() {
+            self.events.emit(Some(&address.to_string()), kind);
+        }
+    }
+}
+
+/// The connections that one client has now.
+pub(crate) struct Roll {
+    ledger: Arc<Ledger>,
+    connections: Mutex<HashMap<(ServerAddress, u32), Connection>>,
+    cleared: AtomicBool,
+}
+
+struct Connection {
+    id: u64,
+    ready: bool,
+}
+
+impl Roll {
+    pub fn new(ledger: Arc<Ledger>) -> Self {
+        Self {
+            ledger,
+            connections: Mutex::default(),
+            cleared: AtomicBool::new(false),
+        }
+    }
+
+    /// From now on the client's end is due to `clear`, not to `close`.
+    pub fn mark_cleared(&self) {
+        self.cleared.store(true, Relaxed);
+    }
+
+    /// The driver's checkouts are left out: the pool reports its loans instead, and unlike the
+    /// driver it also reports those that are cancelled.
+    pub fn record(&self, event: &CmapEvent) {
+        match event {
+            CmapEvent::ConnectionCreated(event) => {
+                self.ledger.counts.lock().begin();
+                let id = self.ledger.announce(&event.address);
+                let key = (event.address.clone(), event.connection_id);
+                (self.connections.lock()).insert(key, Connection { id, ready: false });
+            }
+            CmapEvent::ConnectionReady(event) => {
+                let key = (event.address.clone(), event.connection_id);
+                let mut connections = self.connections.lock();
+                let Some(connection) = connections.get_mut(&key) else {
+                    return;
+                };
+                connection.ready = true;
+                let (id, duration) = (connection.id, event.duration);
+                self.ledger.counts.lock().succeed(duration);
+                drop(connections);
+                (self.ledger).emit(&event.address, EventKind::ConnectionReady { id, duration });
+            }
+            CmapEvent::ConnectionClosed(event) => {
+                let key = (event.address.clone(), event.connection_id);
+                let Some(connection) = self.connections.lock().remove(&key) else {
+                    return;
+                };
+                let reason = match event.reason {
+                    _ if !connection.ready => CloseReason::ConnectFailed,
+                    ConnectionClosedReason::Idle => CloseReason::Idle,
+                    ConnectionClosedReason::Stale => CloseReason::Cleared,
+                    ConnectionClosedReason::Dropped => CloseReason::Discarded,
+                    ConnectionClosedReason::PoolClosed => self.reason_for_end(),
+                    _ => CloseReason::Broken,
+                };
+                self.close(&event.address, &connection, reason);
+            }
+            CmapEvent::PoolClosed(event) => self.close_all(|address| *address == event.address),
+            _ => {}
+        }
+    }
+
+    /// The driver says nothing of a connection that opens just as its server's pool ends, or of any
+    /// if its runtime shuts down.
+    fn close_all(&self, of: impl Fn(&ServerAddress) -> bool) {
+        let mut connections = self.connections.lock();
+        let gone: Vec<_> = connections.extract_if(|key, _| of(&key.0)).collect();
+        drop(connections);
+        for ((address, _), connection) in gone {
+            self.close(&address, &connection, self.reason_for_end());
+        }
+    }
+
+    fn close(&self, address: &ServerAddress, connection: &Connection, reason: CloseReason) {
+        let mut counts = self.ledger.counts.lock();
+        if connection.ready {
+            counts.close();
+        } else {
+            counts.abandon();
+        }
+        if reason == CloseReason::ConnectFailed {
+            counts.fail();
+        }
+        drop(counts);
+        let (id, error) = (connection.id, None);
+        (self.ledger).emit(address, EventKind::ConnectionClosed { id, reason, error });
+    }
+
+    fn reason_for_end(&self) -> CloseReason {
+        if self.cleared.load(Relaxed) {
+            CloseReason::Cleared
+        } else {
+            CloseReason::PoolClosed
+        }
+    }
+}
+
+impl Drop for Roll {
+    fn drop(&mut self) {
+        self.close_all(|_| true);
+    }
+}
