@@ -6,6 +6,9 @@
 mod manual;
 
 pub use pool_core::*;
+#[cfg(feature = "mongodb")]
+#[doc(inline)]
+pub use pool_mongodb as mongodb;
 #[cfg(feature = "postgres")]
 pub use pool_postgres as postgres;
 

@@ -16,8 +16,7 @@ type Adjustment = Arc<dyn Fn(&mut ClientOptions) + Send + Sync>;
 /// The connector for MongoDB.
 ///
 /// Parse it from a `mongodb://` or `mongodb+srv://` URL, or start from [`new`](Self::new). With
-/// the feature `serde` it deserializes from a URL, or from a table of any of `url`, `host`, `port`,
-/// `user`, `password`, `database` and `auth_source`.
+/// the feature `serde` it deserializes from a URL.
 ///
 /// ```
 /// use pool_mongodb::MongoDb;
@@ -228,6 +227,13 @@ impl FromStr for MongoDb {
             adjustments: Vec::new(),
             shared: None,
         })
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for MongoDb {
+    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
+        (String::deserialize(source)?.parse()).map_err(serde::de::Error::custom)
     }
 }
 

@@ -49,6 +49,16 @@ fn a_connect_timeout_in_the_url_must_agree_with_the_pools() {
         .unwrap();
 }
 
+#[cfg(feature = "serde")]
+#[test]
+fn serde_reads_a_url() {
+    use serde::de::value::{Error, StrDeserializer};
+    let read = |url| serde::Deserialize::deserialize(StrDeserializer::<Error>::new(url));
+    let server: MongoDb = read("mongodb://db/shop").unwrap();
+    assert!(format!("{server:?}").contains("db:27017"));
+    assert!(read("mongodb://db/?maxPoolSize=1").is_err());
+}
+
 #[test]
 fn a_password_needs_a_user() {
     let error = Pool::builder(MongoDb::new().password("hunter2"))
