@@ -8,6 +8,8 @@ use std::cell::Cell;
 
 #[cfg(feature = "tokio")]
 pub(crate) use tasks::Tasks;
+#[cfg(all(test, pinjam_loom))]
+pub(crate) use threads::Plain;
 pub(crate) use threads::Threads;
 
 use crate::Lend;
