@@ -5,7 +5,17 @@
 #[cfg(doctest)]
 mod manual;
 
-pub use pool_core::*;
+#[doc(hidden)]
+pub use pool_core::derive;
+pub use pool_core::{
+    BoxError, Budget, Builder, CheckoutFailure, CloseReason, ConfigError, Error, ErrorKind, Event,
+    EventKind, Events, Latency, Lend, Lender, Limits, Loan, Origin, PoolOption, Returned, Settings,
+    Source, Stats, TimeLimit, Writable, block_on, blocking,
+};
+#[cfg(feature = "tokio")]
+pub use pool_core::{Connector, Pool};
+#[cfg(feature = "derive")]
+pub use pool_macros::Pool;
 #[cfg(feature = "mongodb")]
 #[doc(inline)]
 pub use pool_mongodb as mongodb;
@@ -13,4 +23,7 @@ pub use pool_mongodb as mongodb;
 pub use pool_postgres as postgres;
 
 /// The derive, and the traits that add each enabled database's methods to a pool.
-pub mod prelude {}
+pub mod prelude {
+    #[cfg(any(feature = "derive", feature = "tokio"))]
+    pub use crate::Pool;
+}

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::config::{Limits, Options};
+use crate::config::{Limits, Options, PoolOption, Value};
 use crate::engine::Engine;
 use crate::event::Listener;
 use crate::runner::Runner;
@@ -15,6 +15,7 @@ pub trait Assemble: Source + Sized {
 }
 
 /// A pool type whose limits come from its builder, not from a derive.
+#[diagnostic::on_unimplemented(note = "a derived pool takes its limits from `#[pool(..)]`")]
 pub trait Tunable: Assemble {}
 
 /// All that a pool is made of, checked.
@@ -45,8 +46,6 @@ impl<C: Lend> Parts<C> {
 pub struct Builder<P: Assemble> {
     connector: P::Connector,
     options: Options,
-    read_only: bool,
-    reset: bool,
     label: String,
     listeners: Vec<Listener>,
     background_runtime: bool,
@@ -56,12 +55,15 @@ impl<P: Assemble> Builder<P> {
     pub(crate) fn new(connector: P::Connector) -> Self {
         let path = std::any::type_name::<P::Connector>();
         let path = path.split('<').next().unwrap_or(path);
+        let label = path.rsplit("::").next().unwrap_or(path);
+        Self::with_options(connector, Options::NONE, label)
+    }
+
+    pub(crate) fn with_options(connector: P::Connector, options: Options, label: &str) -> Self {
         Self {
             connector,
-            options: Options::default(),
-            read_only: false,
-            reset: true,
-            label: path.rsplit("::").next().unwrap_or(path).to_owned(),
+            options: options.beside::<P::Connector>(),
+            label: label.to_owned(),
             listeners: Vec::new(),
             background_runtime: false,
         }
@@ -97,9 +99,9 @@ impl<P: Assemble> Builder<P> {
         let limits = self.options.resolve()?;
         let settings = Settings {
             limits,
-            budget: self.options.budget,
-            read_only: self.read_only,
-            reset: self.reset,
+            budget: self.options.budget(),
+            read_only: self.options.switch(PoolOption::ReadOnly).unwrap_or(false),
+            reset: self.options.switch(PoolOption::Reset).unwrap_or(true),
             events: Events::new(&self.label, self.listeners, &limits),
         };
         self.connector.configure(&settings)?;
@@ -114,63 +116,67 @@ impl<P: Assemble> Builder<P> {
 }
 
 macro_rules! setters {
-    ($type:ty: $($(#[$doc:meta])* $name:ident,)*) => {$(
+    ($kind:ident($type:ty): $($(#[$doc:meta])* $name:ident $option:ident,)*) => {$(
         $(#[$doc])*
-        pub fn $name(mut self, $name: $type) -> Self {
-            self.options.$name = Some($name.into());
-            self
+        pub fn $name(self, $name: $type) -> Self {
+            self.set(PoolOption::$option, Value::$kind($name.into()))
         }
     )*};
 }
 
 impl<P: Tunable> Builder<P> {
-    setters! { usize:
+    setters! { Count(usize):
         /// The most resources, counting those being opened and closed. Default 10.
-        max_size,
+        max_size MaxSize,
         /// How many to keep ready, while under `max_size`. Default 0.
-        min_idle,
+        min_idle MinIdle,
         /// How many callers may queue for a busy pool. Default: no limit.
-        max_waiters,
+        max_waiters MaxWaiters,
         /// How many connects may run at a time. Default 2.
-        max_connecting,
+        max_connecting MaxConnecting,
     }
 
-    setters! { impl Into<TimeLimit>:
+    setters! { Time(impl Into<TimeLimit>):
         /// The limit on the whole of one acquire. Default 10 s.
-        acquire_timeout,
+        acquire_timeout AcquireTimeout,
         /// The limit on the whole of one connect. Default 5 s.
-        connect_timeout,
+        connect_timeout ConnectTimeout,
         /// A resource idle for longer is checked before it is lent. Default 1 s.
-        validate_after,
+        validate_after ValidateAfter,
         /// The limit on one check. Default 2 s.
-        validate_timeout,
+        validate_timeout ValidateTimeout,
         /// The limit on one clean-up, or one close. Default 5 s.
-        reset_timeout,
+        reset_timeout ResetTimeout,
         /// A resource idle for longer is closed, down to `min_idle`. Default 10 minutes.
-        idle_timeout,
+        idle_timeout IdleTimeout,
         /// The longest life of a resource; each draws one up to a fifth shorter. Default 30 minutes.
-        max_lifetime,
+        max_lifetime MaxLifetime,
         /// How often idle resources are checked. Default 2 minutes.
-        keepalive,
+        keepalive Keepalive,
         /// A loan held for longer is reported, once. Default: never.
-        leak_threshold,
+        leak_threshold LeakThreshold,
     }
 
-    setters! { Budget:
-        /// The share of the server that `max_size` must fit, now and after any resize.
-        budget,
+    /// The share of the server that `max_size` must fit, now and after any resize.
+    pub fn budget(self, budget: Budget) -> Self {
+        self.set(PoolOption::Server, Value::Count(budget.server))
+            .set(PoolOption::Reserved, Value::Count(budget.reserved))
+            .set(PoolOption::Instances, Value::Count(budget.instances))
     }
 
     /// Has the connector make the server refuse writes.
-    pub fn read_only(mut self) -> Self {
-        self.read_only = true;
-        self
+    pub fn read_only(self) -> Self {
+        self.set(PoolOption::ReadOnly, Value::Switch(true))
     }
 
     /// Tells the connector not to clear the session between borrowers, like the derive's
     /// `reset = none`. An open transaction is still ended.
-    pub fn no_reset(mut self) -> Self {
-        self.reset = false;
+    pub fn no_reset(self) -> Self {
+        self.set(PoolOption::Reset, Value::Switch(false))
+    }
+
+    fn set(mut self, option: PoolOption, value: Value) -> Self {
+        self.options = self.options.with(option, value);
         self
     }
 }
@@ -179,7 +185,6 @@ impl<P: Assemble> fmt::Debug for Builder<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Builder")
             .field("label", &self.label)
-            .field("options", &self.options)
             .finish_non_exhaustive()
     }
 }

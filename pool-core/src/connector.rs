@@ -5,7 +5,7 @@
 //! and the pool goes on.
 
 use crate::adapter::DriverPool;
-use crate::config::{ConfigError, Limits};
+use crate::config::{ConfigError, Limits, PoolOption};
 use crate::{Budget, Events};
 
 /// Any error that can cross threads.
@@ -39,6 +39,10 @@ pub struct Settings {
 }
 
 /// The half of a connector that never waits. These hooks run on the caller's thread.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a connector nor a pool configuration",
+    note = "a configuration is a struct with `#[derive(Pool)]`"
+)]
 pub trait Lend: Send + Sync + 'static {
     /// What the pool lends.
     type Resource: Send + 'static;
@@ -49,6 +53,18 @@ pub trait Lend: Send + Sync + 'static {
 
     /// Whether this connector's clean-up also undoes a user's `setup`, which then runs again.
     const RESET_UNDOES_SETUP: bool = false;
+
+    /// Whether this connector cleans a resource between borrowers. If not, a pool is refused until
+    /// its user gives a `reset` hook, or says that none is needed.
+    const BRINGS_RESET: bool = true;
+
+    /// The options and hooks that this connector cannot honour, each with the reason. A pool that
+    /// sets one, other than to `never` or `none`, is refused.
+    const REFUSES: &'static [(PoolOption, &'static str)] = &[];
+
+    /// How many connections each pool holds to monitor the server, beside its `max_size`. They
+    /// count in the budget.
+    const EXTRA_CONNECTIONS: usize = 0;
 
     /// Judges a resource in its loan's drop, and does whatever clean-up needs no waiting.
     fn on_return(&self, resource: &mut Self::Resource) -> Returned;
@@ -109,6 +125,11 @@ pub trait Lend: Send + Sync + 'static {
 /// They belong to the pool, so a caller who gives up does not cancel them. One that passes its
 /// deadline is dropped, and its resource is closed.
 #[cfg(feature = "tokio")]
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot open connections for an async pool",
+    label = "not an async connector",
+    note = "a connector of plain functions, such as `Sqlite`, needs `#[pool(blocking)]` or `blocking::Pool`"
+)]
 pub trait Connector: Lend {
     /// Opens a resource, within `connect_timeout`.
     fn connect(&self) -> impl Future<Output = Result<Self::Resource, Self::Error>> + Send;
@@ -142,6 +163,11 @@ pub(crate) mod plain {
     ///
     /// They run on the pool's own threads. A plain function cannot be interrupted: past its
     /// deadline the pool stops waiting for it, but it keeps its slot until it ends.
+    #[diagnostic::on_unimplemented(
+        message = "`{Self}` cannot open connections for a blocking pool",
+        label = "not a connector of plain functions",
+        note = "for an async connector, such as `Postgres`, remove `blocking`; threads can still borrow, with `pinjam()`"
+    )]
     pub trait Connector: Lend {
         /// Opens a resource, within `connect_timeout`.
         ///

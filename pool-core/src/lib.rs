@@ -7,6 +7,8 @@ mod builder;
 mod clock;
 mod config;
 mod connector;
+#[doc(hidden)]
+pub mod derive;
 mod diagnosis;
 mod engine;
 mod error;
@@ -22,9 +24,10 @@ mod runner;
 mod source;
 mod stats;
 mod sync;
+mod writable;
 
 pub use builder::Builder;
-pub use config::{Budget, ConfigError, Limits, TimeLimit};
+pub use config::{Budget, ConfigError, Limits, PoolOption, TimeLimit};
 #[cfg(feature = "tokio")]
 pub use connector::Connector;
 pub use connector::{BoxError, Lend, Returned, Settings};
@@ -37,6 +40,7 @@ pub use park::block_on;
 pub use pool::Pool;
 pub use source::{Origin, Source};
 pub use stats::{Latency, Stats};
+pub use writable::Writable;
 
 /// The pool for connectors made of plain functions. It needs no async runtime.
 pub mod blocking {

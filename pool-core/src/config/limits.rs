@@ -1,0 +1,93 @@
+//! The limits in force, and their defaults.
+
+use std::time::Duration;
+
+use super::{Options, PoolOption, TimeLimit};
+
+/// A pool's limits, checked, with the defaults filled in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most resources, counting those being opened and closed.
+    pub max_size: usize,
+    /// How many are kept ready, while under `max_size`.
+    pub min_idle: usize,
+    /// How many callers may queue for a busy pool, if there is a limit.
+    pub max_waiters: Option<usize>,
+    /// How many connects may run at a time.
+    pub max_connecting: usize,
+    /// The limit on the whole of one acquire.
+    pub acquire_timeout: TimeLimit,
+    /// The limit on the whole of one connect.
+    pub connect_timeout: TimeLimit,
+    /// A resource idle for longer is checked before it is lent.
+    pub validate_after: TimeLimit,
+    /// The limit on one check.
+    pub validate_timeout: TimeLimit,
+    /// The limit on one clean-up, or one close.
+    pub reset_timeout: TimeLimit,
+    /// A resource idle for longer is closed, down to `min_idle`.
+    pub idle_timeout: TimeLimit,
+    /// The longest life of a resource.
+    pub max_lifetime: TimeLimit,
+    /// How often idle resources are checked.
+    pub keepalive: TimeLimit,
+    /// A loan held for longer is reported.
+    pub leak_threshold: TimeLimit,
+}
+
+impl Limits {
+    /// The limits of a pool that sets none.
+    pub const DEFAULT: Self = Self {
+        max_size: 10,
+        min_idle: 0,
+        max_waiters: None,
+        max_connecting: 2,
+        acquire_timeout: TimeLimit::After(Duration::from_secs(10)),
+        connect_timeout: TimeLimit::After(Duration::from_secs(5)),
+        validate_after: TimeLimit::After(Duration::from_secs(1)),
+        validate_timeout: TimeLimit::After(Duration::from_secs(2)),
+        reset_timeout: TimeLimit::After(Duration::from_secs(5)),
+        idle_timeout: TimeLimit::After(Duration::from_mins(10)),
+        max_lifetime: TimeLimit::After(Duration::from_mins(30)),
+        keepalive: TimeLimit::After(Duration::from_mins(2)),
+        leak_threshold: TimeLimit::Never,
+    };
+
+    pub(super) fn of(options: &Options) -> Self {
+        let default = Self::defaults_beside(options);
+        let count = |option, default| options.count(option).unwrap_or(default);
+        let time = |option, default| options.time(option).unwrap_or(default);
+        Self {
+            max_size: count(PoolOption::MaxSize, default.max_size),
+            min_idle: count(PoolOption::MinIdle, default.min_idle),
+            max_waiters: options.count(PoolOption::MaxWaiters),
+            max_connecting: count(PoolOption::MaxConnecting, default.max_connecting),
+            acquire_timeout: time(PoolOption::AcquireTimeout, default.acquire_timeout),
+            connect_timeout: time(PoolOption::ConnectTimeout, default.connect_timeout),
+            validate_after: time(PoolOption::ValidateAfter, default.validate_after),
+            validate_timeout: time(PoolOption::ValidateTimeout, default.validate_timeout),
+            reset_timeout: time(PoolOption::ResetTimeout, default.reset_timeout),
+            idle_timeout: time(PoolOption::IdleTimeout, default.idle_timeout),
+            max_lifetime: time(PoolOption::MaxLifetime, default.max_lifetime),
+            keepalive: time(PoolOption::Keepalive, default.keepalive),
+            leak_threshold: time(PoolOption::LeakThreshold, default.leak_threshold),
+        }
+    }
+
+    /// The defaults, after they have given way to what was written.
+    fn defaults_beside(options: &Options) -> Self {
+        let mut default = Self::DEFAULT;
+        if options.nothing_to_validate {
+            (default.validate_after, default.keepalive) = (TimeLimit::Never, TimeLimit::Never);
+        }
+        let idle = options.time(PoolOption::IdleTimeout);
+        if let Some(idle) = idle.and_then(TimeLimit::duration)
+            && Some(idle) >= default.max_lifetime.duration()
+        {
+            // The proportion of the two defaults.
+            default.max_lifetime = idle.saturating_mul(3).into();
+        }
+        default
+    }
+}

@@ -1,0 +1,248 @@
+//! What the user wrote, before any default is filled in.
+
+use super::rules::Fault;
+use super::{Budget, ConfigError, Limits, Text, TimeLimit};
+use crate::Lend;
+
+macro_rules! pool_options {
+    ($($variant:ident $name:literal,)*) => {
+        /// An option of a pool, as a connector names it in [`Lend::REFUSES`].
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum PoolOption {
+            $(#[doc = concat!("`", $name, "`")] $variant,)*
+        }
+
+        impl PoolOption {
+            const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub(crate) const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+pool_options! {
+    MaxSize "max_size",
+    MinIdle "min_idle",
+    MaxWaiters "max_waiters",
+    MaxConnecting "max_connecting",
+    AcquireTimeout "acquire_timeout",
+    ConnectTimeout "connect_timeout",
+    ValidateAfter "validate_after",
+    ValidateTimeout "validate_timeout",
+    ResetTimeout "reset_timeout",
+    IdleTimeout "idle_timeout",
+    MaxLifetime "max_lifetime",
+    Keepalive "keepalive",
+    LeakThreshold "leak_threshold",
+    Server "server",
+    Reserved "reserved",
+    Instances "instances",
+    ReadOnly "read_only",
+    Setup "setup",
+    Validate "validate",
+    Reset "reset",
+}
+
+/// The value of one option.
+#[derive(Clone, Copy, Debug)]
+pub enum Value {
+    /// A number.
+    Count(usize),
+    /// A length of time.
+    Time(TimeLimit),
+    /// A text that is no length of time, kept so that a rule can say why.
+    Unreadable(&'static str),
+    /// Whether a flag or a hook is on.
+    Switch(bool),
+    /// Left to a field that has not been read.
+    Pending,
+    /// Not written.
+    Unset,
+}
+
+impl Value {
+    /// A place among the values of one kind, in which `never` is last.
+    pub(super) const fn rank(self) -> Option<u128> {
+        match self {
+            Self::Count(count) => Some(count as u128),
+            Self::Time(TimeLimit::After(duration)) => Some(duration.as_nanos()),
+            Self::Time(TimeLimit::Never) => Some(u128::MAX),
+            _ => None,
+        }
+    }
+
+    pub(super) const fn write(self, text: Text) -> Text {
+        match self {
+            Self::Count(count) => text.count(count),
+            Self::Time(limit) => limit.write(text),
+            _ => text,
+        }
+    }
+}
+
+/// Where a value came from at run time, for an error to name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    /// A field, with its struct.
+    Field(&'static str),
+    /// An environment variable.
+    Variable(&'static str),
+}
+
+impl Provenance {
+    /// Ends a message with where its values came from.
+    pub(crate) fn cite(mistake: impl std::fmt::Display, sources: &[Self]) -> String {
+        let name = |source: &Self| match source {
+            Self::Field(field) => format!("field `{field}`"),
+            Self::Variable(variable) => format!("variable `{variable}`"),
+        };
+        let names: Vec<String> = sources.iter().map(name).collect();
+        match names.as_slice() {
+            [] => mistake.to_string(),
+            _ => format!("{mistake} (from {})", names.join(" and ")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slot {
+    pub value: Value,
+    pub at_most: Value,
+    pub provenance: Option<Provenance>,
+}
+
+/// What the user wrote, and what the rules need to know of the connector.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    slots: [Slot; PoolOption::ALL.len()],
+    pub(super) refused: &'static [(PoolOption, &'static str)],
+    pub(super) extra_connections: usize,
+    pub(super) brings_reset: bool,
+    pub(super) nothing_to_validate: bool,
+}
+
+impl Options {
+    /// Nothing written.
+    pub const NONE: Self = Self {
+        slots: [Slot {
+            value: Value::Unset,
+            at_most: Value::Unset,
+            provenance: None,
+        }; _],
+        refused: &[],
+        extra_connections: 0,
+        brings_reset: true,
+        nothing_to_validate: false,
+    };
+
+    /// Writes one option.
+    #[must_use]
+    pub const fn with(mut self, option: PoolOption, value: Value) -> Self {
+        self.slots[option as usize].value = value;
+        self
+    }
+
+    /// Bounds what a field may later give.
+    #[must_use]
+    pub const fn at_most(mut self, option: PoolOption, ceiling: Value) -> Self {
+        self.slots[option as usize].at_most = ceiling;
+        self
+    }
+
+    /// Has the rules heed what the connector `C` says of itself.
+    #[must_use]
+    pub const fn beside<C: Lend>(mut self) -> Self {
+        self.refused = C::REFUSES;
+        self.extra_connections = C::EXTRA_CONNECTIONS;
+        self.brings_reset = C::BRINGS_RESET;
+        self
+    }
+
+    /// Says that a check would run no hook, so none is made by default.
+    #[must_use]
+    pub const fn with_nothing_to_validate(mut self) -> Self {
+        self.nothing_to_validate = true;
+        self
+    }
+
+    /// Writes one option that comes from a field or a variable.
+    #[must_use]
+    pub const fn supplied(mut self, option: PoolOption, value: Value, by: Provenance) -> Self {
+        self.slots[option as usize].provenance = Some(by);
+        self.with(option, value)
+    }
+
+    pub(super) const fn slot(&self, option: PoolOption) -> &Slot {
+        &self.slots[option as usize]
+    }
+
+    pub(crate) const fn value(&self, option: PoolOption) -> Value {
+        self.slot(option).value
+    }
+
+    pub(super) const fn count(&self, option: PoolOption) -> Option<usize> {
+        match self.value(option) {
+            Value::Count(count) => Some(count),
+            _ => None,
+        }
+    }
+
+    pub(super) const fn time(&self, option: PoolOption) -> Option<TimeLimit> {
+        match self.value(option) {
+            Value::Time(limit) => Some(limit),
+            _ => None,
+        }
+    }
+
+    pub(crate) const fn switch(&self, option: PoolOption) -> Option<bool> {
+        match self.value(option) {
+            Value::Switch(on) => Some(on),
+            _ => None,
+        }
+    }
+
+    /// The budget, if there is one and all of it is known.
+    pub(crate) const fn budget(&self) -> Option<Budget> {
+        let budget = match (
+            self.count(PoolOption::Server),
+            self.count(PoolOption::Instances),
+        ) {
+            (Some(server), Some(instances)) => Budget::server(server).instances(instances),
+            _ => return None,
+        };
+        match self.count(PoolOption::Reserved) {
+            Some(reserved) => Some(budget.reserved(reserved)),
+            None => Some(budget),
+        }
+    }
+
+    /// Every broken rule, each with the fields or variables that took part.
+    pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
+        PoolOption::ALL.iter().filter_map(|&option| {
+            let Fault { text, others } = self.fault(option)?;
+            let involved = [option].into_iter().chain(others.iter().copied());
+            let sources: Vec<_> = involved.filter_map(|it| self.slot(it).provenance).collect();
+            Some(Provenance::cite(text, &sources))
+        })
+    }
+
+    /// Applies the rules, and fills in the defaults.
+    pub(crate) fn resolve(&self) -> Result<Limits, ConfigError> {
+        match self.mistakes().collect::<Vec<_>>().as_slice() {
+            [] => Ok(Limits::of(self)),
+            mistakes => Err(ConfigError::of_all(mistakes)),
+        }
+    }
+
+    /// Judges a new `max_size` for a running pool.
+    pub(crate) fn check_resize(&self, max_size: usize) -> Result<(), ConfigError> {
+        let mut resized = self.with(PoolOption::MaxSize, Value::Count(max_size));
+        resized.slots[PoolOption::MaxSize as usize].provenance = None;
+        resized.resolve().map(drop)
+    }
+}

@@ -1,0 +1,119 @@
+//! What `#[derive(Pool)]` expands to calls of. None of it is for users, or stable.
+//!
+//! The macro implements [`Config`], which only points at the user's fields and functions. What is
+//! done with them is here, where it is written and compiled once.
+
+mod connector;
+mod environment;
+mod field;
+mod flavor;
+mod hook;
+mod own;
+#[cfg(feature = "serde")]
+mod parsed;
+
+pub use environment::{Environment, FromVariable};
+pub use field::{CountField, LimitField, Time, TimeField};
+#[cfg(feature = "tokio")]
+pub use flavor::Async;
+pub use flavor::{Drive, Plain};
+pub use hook::{Failure, Hook, Opening, Outcome};
+pub use own::Own;
+#[cfg(feature = "serde")]
+pub use {parsed::Parsed, serde};
+
+use crate::Lend;
+pub use crate::builder::{Assemble, Parts};
+pub use crate::config::{Options, PoolOption, Provenance, Value};
+pub use crate::{Builder, ConfigError, Lender, Origin, Source, TimeLimit, Writable};
+
+/// What a pool with the configuration `C` lends.
+pub type Resource<C> = <<C as Config>::Connector as Lend>::Resource;
+
+/// The error of the connector inside the configuration `C`.
+pub type ConnectorError<C> = <<C as Config>::Connector as Lend>::Error;
+
+/// A struct that derives `Pool`. The names keep clear of those that its own methods may have.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a pool configuration",
+    note = "name the struct that has `#[derive(Pool)]`"
+)]
+pub trait Config: Send + Sync + Sized + 'static {
+    /// Whether the hooks are async or plain.
+    type Flavor;
+
+    /// The field marked `connector`, or else [`Own`].
+    type Connector: Drive<Self::Flavor>;
+
+    /// The struct's name.
+    const CONFIG_NAME: &'static str;
+
+    /// What the attributes say. A field's `default` stands in for the field.
+    const POOL_OPTIONS: Options;
+
+    /// What the attributes and the fields say.
+    fn pool_options(&self) -> Options {
+        Self::POOL_OPTIONS
+    }
+
+    /// The connector.
+    fn pool_connector(&self) -> &Self::Connector;
+
+    /// The connector, to configure.
+    fn pool_connector_mut(&mut self) -> &mut Self::Connector;
+
+    /// The user's `connect`, or else the connector's.
+    fn connect_hook(&self) -> impl Future<Output = Result<Resource<Self>, Failure>> + Send {
+        async {
+            let connector = self.pool_connector();
+            (connector.drive_connect().await).map_err(|error| {
+                let permanent = connector.is_permanent(&error) || Self::permanent_hook(&error);
+                Failure::of_connect(error, permanent)
+            })
+        }
+    }
+
+    /// The user's `permanent`, beside a connector.
+    fn permanent_hook(_error: &ConnectorError<Self>) -> bool {
+        false
+    }
+
+    /// The user's `setup`.
+    fn setup_hook(_resource: &mut Resource<Self>) -> impl Hook {}
+
+    /// The user's `validate`.
+    fn validate_hook(_resource: &mut Resource<Self>) -> impl Hook {}
+
+    /// The user's `reset`.
+    fn reset_hook(_resource: &mut Resource<Self>) -> impl Hook {}
+}
+
+/// The builder of a derived pool.
+pub fn builder<P: Assemble<Connector: Config>>(config: P::Connector, label: &str) -> Builder<P> {
+    let options = config.pool_options();
+    Builder::with_options(config, options, label)
+}
+
+/// Has a `FromStr` type deserialize from a string, if the `serde` feature is on. The feature is
+/// this crate's, so an adapter needs none of its own.
+#[cfg(feature = "serde")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! deserialize_from_str {
+    ($type:ty, $expected:literal) => {
+        impl<'de> $crate::derive::serde::Deserialize<'de> for $type {
+            fn deserialize<D: $crate::derive::serde::Deserializer<'de>>(
+                deserializer: D,
+            ) -> ::core::result::Result<Self, D::Error> {
+                deserializer.deserialize_str($crate::derive::Parsed::expecting($expected))
+            }
+        }
+    };
+}
+
+#[cfg(not(feature = "serde"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! deserialize_from_str {
+    ($type:ty, $expected:literal) => {};
+}
