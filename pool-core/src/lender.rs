@@ -229,7 +229,7 @@ impl<C: Lend> Lender<C> {
     }
 
     #[inline]
-    async fn acquire_at(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
+    pub(crate) async fn acquire_at(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
         if let Some(loan) = self.engine().begin_checkout(site) {
             return Ok(loan);
         }

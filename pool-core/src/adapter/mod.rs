@@ -15,3 +15,12 @@ pub use isolation::Isolation;
 pub use password::{Password, Secret};
 pub use pool_option::refuse_pool_option;
 pub use server_limits::{OverBudget, ServerLimits};
+
+/// [`acquire`](crate::Lender::acquire) on behalf of the user's call at `site`, for use inside a
+/// future, where `#[track_caller]` no longer sees that call.
+pub fn acquire_at<'a, C: crate::Lend>(
+    pool: &'a crate::Lender<C>,
+    site: &'static std::panic::Location<'static>,
+) -> impl Future<Output = Result<crate::Loan<C>, crate::Error>> + Send + 'a {
+    pool.acquire_at(site, pool.engine().acquire_timeout)
+}
