@@ -36,7 +36,7 @@ pub(crate) struct Row {
 impl Row {
     /// The fastest peer, and how many times our time it takes.
     pub fn best_peer(&self) -> Option<(&str, f64)> {
-        let peers = self.figures.iter().filter(|(name, _)| !is_ours(name));
+        let peers = self.figures.iter().filter(|(name, _)| is_peer(name));
         let (name, best) = peers.min_by(|a, b| a.1.median.total_cmp(&b.1.median))?;
         Some((name, best.median / self.figures[0].1.median))
     }
@@ -94,9 +94,9 @@ impl Table {
             .enumerate()
         {
             let named = contenders.iter().zip(&measured);
-            let figures: Vec<(String, Figure)> = named
-                .filter_map(|(contender, figures)| Some((contender.name.clone(), figures[kind]?)))
-                .collect();
+            let figures = best_of_each_name(
+                named.filter_map(|(contender, figures)| Some((&*contender.name, figures[kind]?))),
+            );
             if let Some((_, ours)) = figures.first() {
                 eprint!("{} ", time(ours.median));
                 self.rows.push(Row {
@@ -161,8 +161,21 @@ fn publish(name: &str, markdown: &str) {
     }
 }
 
-fn is_ours(contender: &str) -> bool {
-    contender.starts_with("pinjam")
+/// A peer whose fastest setting depends on the load is entered once for each setting.
+fn best_of_each_name<'a>(all: impl Iterator<Item = (&'a str, Figure)>) -> Vec<(String, Figure)> {
+    let mut best: Vec<(String, Figure)> = Vec::new();
+    for (name, figure) in all {
+        match best.iter_mut().find(|(other, _)| other == name) {
+            Some((_, other)) if figure.median < other.median => *other = figure,
+            Some(_) => {}
+            None => best.push((name.to_owned(), figure)),
+        }
+    }
+    best
+}
+
+fn is_peer(contender: &str) -> bool {
+    !contender.starts_with("pinjam") && contender != "no pool"
 }
 
 fn time(nanos: f64) -> String {
