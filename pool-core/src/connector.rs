@@ -58,8 +58,12 @@ pub trait Lend: Send + Sync + 'static {
     /// its user gives a `reset` hook, or says that none is needed.
     const BRINGS_RESET: bool = true;
 
+    /// Whether a user's plain `reset` hook can be expected to do I/O. It then runs as the pool's
+    /// own work, like an async one, and not in the loan's drop.
+    const RESET_HOOK_WAITS: bool = false;
+
     /// The options and hooks that this connector cannot honour, each with the reason. A pool that
-    /// sets one, other than to `never` or `none`, is refused.
+    /// sets one, other than to `never` or `none`, is refused. A time among them is off by default.
     const REFUSES: &'static [(PoolOption, &'static str)] = &[];
 
     /// How many connections each pool holds to monitor the server, beside its `max_size`. They

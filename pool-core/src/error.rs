@@ -139,7 +139,7 @@ impl std::error::Error for Error {
 pub(crate) type Cause = Arc<dyn std::error::Error + Send + Sync>;
 
 /// Shows an error with those of its sources that its own text leaves out.
-pub(crate) struct Chain<'a>(pub &'a (dyn std::error::Error + 'static));
+pub struct Chain<'a>(pub &'a (dyn std::error::Error + 'static));
 
 impl fmt::Display for Chain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

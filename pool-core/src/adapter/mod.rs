@@ -9,6 +9,7 @@ mod password;
 mod pool_option;
 mod server_limits;
 
+pub use crate::error::Chain;
 pub use driver_pool::{Connections, DriverPool};
 pub(crate) use driver_pool::{HANDLE_ID, hide_handle};
 pub use isolation::Isolation;

@@ -57,7 +57,11 @@ impl Limits {
     pub(super) fn of(options: &Options) -> Self {
         let default = Self::defaults_beside(options);
         let count = |option, default| options.count(option).unwrap_or(default);
-        let time = |option, default| options.time(option).unwrap_or(default);
+        let refused = |option| options.refused.iter().any(|&(it, _)| it == option);
+        let time = |option, default| match options.time(option) {
+            None if refused(option) => TimeLimit::Never,
+            written => written.unwrap_or(default),
+        };
         Self {
             max_size: count(PoolOption::MaxSize, default.max_size),
             min_idle: count(PoolOption::MinIdle, default.min_idle),
@@ -89,5 +93,21 @@ impl Limits {
             default.max_lifetime = idle.saturating_mul(3).into();
         }
         default
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_that_the_connector_refuses_is_off_by_default() {
+        let mut options = Options::NONE;
+        options.refused = &[(PoolOption::Keepalive, "")];
+        let expected = Limits {
+            keepalive: TimeLimit::Never,
+            ..Limits::DEFAULT
+        };
+        assert_eq!(Limits::of(&options), expected);
     }
 }

@@ -12,6 +12,7 @@ impl<C: Config> Lend for C {
 
     const RESET_UNDOES_SETUP: bool = C::Connector::RESET_UNDOES_SETUP;
     const BRINGS_RESET: bool = C::Connector::BRINGS_RESET;
+    const RESET_HOOK_WAITS: bool = C::Connector::RESET_HOOK_WAITS;
     const REFUSES: &'static [(PoolOption, &'static str)] = C::Connector::REFUSES;
     const EXTRA_CONNECTIONS: usize = C::Connector::EXTRA_CONNECTIONS;
 
@@ -20,7 +21,7 @@ impl<C: Config> Lend for C {
     #[inline]
     fn on_return(&self, resource: &mut Resource<C>) -> Returned {
         let hook = C::reset_hook(resource);
-        if hook.waits() {
+        if waits::<C>(&hook) {
             return Returned::NeedsReset;
         }
         if at_once(hook.run()).is_err() {
@@ -68,6 +69,12 @@ impl<C: Config> Lend for C {
     }
 }
 
+#[inline]
+fn waits<C: Config>(reset_hook: &impl Hook) -> bool {
+    let has_hook = const { matches!(C::POOL_OPTIONS.switch(PoolOption::Reset), Some(true)) };
+    reset_hook.waits() || (has_hook && C::Connector::RESET_HOOK_WAITS)
+}
+
 const fn sets_up_again<C: Config>() -> bool {
     let has_setup = C::POOL_OPTIONS.switch(PoolOption::Setup).is_some();
     let resets = !matches!(C::POOL_OPTIONS.switch(PoolOption::Reset), Some(false));
@@ -90,7 +97,7 @@ async fn validate<C: Config>(config: &C, resource: &mut Resource<C>) -> Result<(
 
 async fn reset<C: Config>(config: &C, resource: &mut Resource<C>) -> Result<(), Failure> {
     let (connector, set_up) = (config.pool_connector(), const { sets_up_again::<C>() });
-    let hook_waits = C::reset_hook(resource).waits();
+    let hook_waits = waits::<C>(&C::reset_hook(resource));
     if hook_waits {
         C::reset_hook(resource).run().await?;
     }
