@@ -5,6 +5,12 @@
 #[cfg(doctest)]
 mod manual;
 
+#[cfg(feature = "bb8")]
+#[doc(inline)]
+pub use pool_bridges::bb8;
+#[cfg(feature = "r2d2")]
+#[doc(inline)]
+pub use pool_bridges::r2d2;
 #[doc(hidden)]
 pub use pool_core::derive;
 pub use pool_core::{

@@ -2,3 +2,7 @@
 
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[cfg(all(feature = "derive", feature = "mongodb"))]
+#[doc = include_str!("../docs/mongodb.md")]
+mod mongodb {}

@@ -51,3 +51,8 @@ macro_rules! bridge {
 pub mod bb8;
 #[cfg(feature = "r2d2")]
 pub mod r2d2;
+
+// Here and not in the facade, which would need diesel and redis to run its examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/bridges.md")]
+mod manual {}

@@ -19,11 +19,23 @@ type Adjustment = Arc<dyn Fn(&mut ClientOptions) + Send + Sync>;
 /// the feature `serde` it deserializes from a URL.
 ///
 /// ```
-/// use pool_mongodb::MongoDb;
+/// use pinjam::mongodb::MongoDb;
 ///
 /// let parsed: MongoDb = "mongodb://app:secret@localhost/shop".parse()?;
 /// let built = MongoDb::new().user("app").password("secret").database("shop");
-/// # Ok::<(), pool_core::ConfigError>(())
+/// # Ok::<(), pinjam::ConfigError>(())
+/// ```
+///
+/// An option that the driver cannot honour does not compile:
+///
+/// ```compile_fail,E0080
+/// # use pinjam::{mongodb::MongoDb, prelude::*};
+/// #[derive(Pool)]
+/// #[pool(max_lifetime = "1h")]
+/// struct ShopConfig {
+///     #[pool(connector)]
+///     server: MongoDb,
+/// }
 /// ```
 #[derive(Clone)]
 pub struct MongoDb {
@@ -230,12 +242,7 @@ impl FromStr for MongoDb {
     }
 }
 
-#[cfg(feature = "serde")]
-impl<'de> serde::Deserialize<'de> for MongoDb {
-    fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        (String::deserialize(source)?.parse()).map_err(serde::de::Error::custom)
-    }
-}
+pool_core::deserialize_from_str!(MongoDb, "a MongoDB URL");
 
 impl fmt::Debug for MongoDb {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use mongodb::error::ErrorKind;
 use parking_lot::Mutex;
 use pool_core::adapter::{Connections, DriverPool};
-use pool_core::{BoxError, ConfigError, Connector, Lend, Returned, Settings};
+use pool_core::{BoxError, ConfigError, Connector, Lend, PoolOption, Returned, Settings};
 
 use crate::ledger::Ledger;
 use crate::link::Link;
-use crate::{Handle, MongoDb};
+use crate::{Handle, MONITORS, MongoDb};
 
 /// What a connector knows once it has a pool.
 pub(crate) struct Shared {
@@ -95,6 +95,22 @@ impl DriverPool for Shared {
 impl Lend for MongoDb {
     type Resource = Handle;
     type Error = BoxError;
+
+    const EXTRA_CONNECTIONS: usize = MONITORS;
+    const REFUSES: &'static [(PoolOption, &'static str)] = &[
+        (
+            PoolOption::MaxLifetime,
+            "MongoDB's driver cannot retire a connection by its age",
+        ),
+        (
+            PoolOption::Keepalive,
+            "MongoDB's driver cannot check each idle connection; use `idle_timeout`",
+        ),
+        (
+            PoolOption::ReadOnly,
+            "MongoDB has no read-only session; log in as a user with the role `read`",
+        ),
+    ];
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         self.check(&settings.limits)?;

@@ -72,6 +72,7 @@ impl ServerConnections {
         Some(budget.instances.saturating_mul(max_size + MONITORS))
     }
 
+    /// The fleet, monitors included, is known to fit the declared limit; this compares the real one.
     pub(crate) fn check_budget(&self) -> std::result::Result<(), OverBudget> {
         let limits = ServerLimits {
             max_connections: self.limit(),

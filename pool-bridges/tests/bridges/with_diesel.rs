@@ -29,11 +29,15 @@ fn manager() -> Manager {
 }
 
 fn is_dirty(connection: &mut PgConnection) -> bool {
-    select(sql::<Bool>(IS_DIRTY)).get_result(connection).unwrap()
+    select(sql::<Bool>(IS_DIRTY))
+        .get_result(connection)
+        .unwrap()
 }
 
 fn backend(connection: &mut PgConnection) -> i32 {
-    select(sql::<Integer>("pg_backend_pid()")).get_result(connection).unwrap()
+    select(sql::<Integer>("pg_backend_pid()"))
+        .get_result(connection)
+        .unwrap()
 }
 
 #[test]
@@ -50,9 +54,16 @@ fn the_reset_hook_cleans_a_connection_that_is_then_reused() {
 
 #[test]
 fn a_builder_is_refused_until_it_is_told_that_nothing_is_reset() {
-    let builder = || blocking::Pool::builder(manager()).max_size(1).acquire_timeout(PATIENCE);
+    let builder = || {
+        blocking::Pool::builder(manager())
+            .max_size(1)
+            .acquire_timeout(PATIENCE)
+    };
     let error = builder().build().unwrap_err().to_string();
-    assert!(error.contains("between borrowers") && error.contains("no_reset"), "{error}");
+    assert!(
+        error.contains("between borrowers") && error.contains("no_reset"),
+        "{error}"
+    );
 
     let db = builder().no_reset().build().unwrap();
     db.pinjam().unwrap().batch_execute(DIRTY).unwrap();
@@ -71,11 +82,19 @@ fn a_connection_left_in_diesels_transaction_is_closed() {
 
 #[test]
 fn a_failed_connect_gives_the_managers_words_and_no_password() {
-    let url = PostgresServer::shared().url().replace(&format!(":{PASSWORD}@"), ":hunter2@");
+    let url = PostgresServer::shared()
+        .url()
+        .replace(&format!(":{PASSWORD}@"), ":hunter2@");
     let server = R2d2(ConnectionManager::new(url));
     assert_eq!(format!("{server:?}"), "R2d2(..)");
-    let error = DbPool::new(DbConfig { server }).unwrap().warm_up_blocking().unwrap_err();
+    let error = DbPool::new(DbConfig { server })
+        .unwrap()
+        .warm_up_blocking()
+        .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConnectFailed);
     let text = error.to_string();
-    assert!(text.contains("password authentication failed") && !text.contains("hunter2"), "{text}");
+    assert!(
+        text.contains("password authentication failed") && !text.contains("hunter2"),
+        "{text}"
+    );
 }

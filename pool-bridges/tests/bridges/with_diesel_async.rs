@@ -25,21 +25,31 @@ async fn clean(connection: &mut AsyncPgConnection) -> QueryResult<()> {
 }
 
 fn pool() -> DbPool {
-    let server = Bb8(AsyncDieselConnectionManager::new(PostgresServer::shared().url()));
+    let server = Bb8(AsyncDieselConnectionManager::new(
+        PostgresServer::shared().url(),
+    ));
     DbPool::new(DbConfig { server }).unwrap()
 }
 
 /// The next borrower's backend, and whether it finds what `DIRTY` did.
 async fn next_borrower(db: &DbPool) -> (i32, bool) {
     let query = select((sql::<Integer>("pg_backend_pid()"), sql::<Bool>(IS_DIRTY)));
-    query.get_result(&mut db.acquire().await.unwrap()).await.unwrap()
+    query
+        .get_result(&mut db.acquire().await.unwrap())
+        .await
+        .unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_reset_hook_cleans_a_connection_that_is_then_reused() {
     let db = pool();
     let (pid, _) = next_borrower(&db).await;
-    db.acquire().await.unwrap().batch_execute(DIRTY).await.unwrap();
+    db.acquire()
+        .await
+        .unwrap()
+        .batch_execute(DIRTY)
+        .await
+        .unwrap();
     assert_eq!(next_borrower(&db).await, (pid, false));
 }
 

@@ -36,7 +36,10 @@ fn client(server: &RedisServer) -> Client {
 #[test]
 fn a_forgotten_multi_is_reset_on_a_thread_of_the_pools() {
     let redis = RedisServer::start();
-    let cache = PlainPool::new(PlainConfig { server: R2d2(client(&redis)) }).unwrap();
+    let cache = PlainPool::new(PlainConfig {
+        server: R2d2(client(&redis)),
+    })
+    .unwrap();
     cmd("MULTI").exec(&mut *cache.pinjam().unwrap()).unwrap();
     let mut next = cache.pinjam().unwrap();
     assert_eq!(next.incr::<_, _, u32>("visits", 1).unwrap(), 1);
@@ -46,8 +49,14 @@ fn a_forgotten_multi_is_reset_on_a_thread_of_the_pools() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_managers_check_replaces_connections_after_a_restart() {
     let redis = RedisServer::start();
-    let plain = PlainPool::new(PlainConfig { server: R2d2(client(&redis)) }).unwrap();
-    let tasks = AsyncPool::new(AsyncConfig { server: Bb8(client(&redis)) }).unwrap();
+    let plain = PlainPool::new(PlainConfig {
+        server: R2d2(client(&redis)),
+    })
+    .unwrap();
+    let tasks = AsyncPool::new(AsyncConfig {
+        server: Bb8(client(&redis)),
+    })
+    .unwrap();
     plain.warm_up().await.unwrap();
     tasks.warm_up().await.unwrap();
 
@@ -55,15 +64,27 @@ async fn the_managers_check_replaces_connections_after_a_restart() {
     tokio::time::sleep(Duration::from_millis(100)).await;
     let () = plain.acquire().await.unwrap().set("key", 7).unwrap();
     let value: u32 = tasks.acquire().await.unwrap().get("key").await.unwrap();
-    assert_eq!((value, plain.stats().created, tasks.stats().created), (7, 2, 2));
+    assert_eq!(
+        (value, plain.stats().created, tasks.stats().created),
+        (7, 2, 2)
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn many_tasks_share_max_size_connections() {
     let redis = RedisServer::start();
-    let cache = AsyncPool::new(AsyncConfig { server: Bb8(client(&redis)) }).unwrap();
+    let cache = AsyncPool::new(AsyncConfig {
+        server: Bb8(client(&redis)),
+    })
+    .unwrap();
     let visit = async |cache: AsyncPool| {
-        let count: u32 = cache.acquire().await.unwrap().incr("visits", 1).await.unwrap();
+        let count: u32 = cache
+            .acquire()
+            .await
+            .unwrap()
+            .incr("visits", 1)
+            .await
+            .unwrap();
         count
     };
     let visits: tokio::task::JoinSet<u32> = (0..50).map(|_| visit(cache.clone())).collect();

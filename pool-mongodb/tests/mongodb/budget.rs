@@ -8,11 +8,7 @@ use testkit::mongodb::MongoServer;
 use crate::support::{builder, patient, until};
 
 fn budget(server: usize, instances: usize) -> Budget {
-    Budget {
-        server,
-        reserved: 0,
-        instances,
-    }
+    Budget::server(server).instances(instances)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -49,7 +49,6 @@ fn a_connect_timeout_in_the_url_must_agree_with_the_pools() {
         .unwrap();
 }
 
-#[cfg(feature = "serde")]
 #[test]
 fn serde_reads_a_url() {
     use serde::de::value::{Error, StrDeserializer};

@@ -2,6 +2,7 @@
 
 mod budget;
 mod config;
+mod derived;
 mod events;
 mod faults;
 mod limits;
