@@ -231,6 +231,8 @@ impl Draft {
             }
             "datestyle" | "geqo" | "timezone" if value.is("default") => {}
             "datestyle" | "geqo" | "timezone" => profile.settings.set(key, text.trim_ascii()),
+            // Tools add this to every URL, and a pooler could not pass it on.
+            "schema" if text == "public" => {}
             "schema" => profile.settings.set_search_path([text]),
 
             "connect_timeout" => profile.host_timeout = value.duration(Duration::from_secs)?,

@@ -35,8 +35,12 @@ fn parse_url(url: &str) -> Result<Pairs, ConfigError> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, database) = location.split_once('/').unwrap_or((location, ""));
-    // Either way libpq would take part of a password for a name, which errors then show.
-    if location.contains('@') || has_query(login) {
+    // In each case libpq would take part of a password for a name, which errors then show.
+    let is_stray = |text: &str| text.contains('@') && !is_parameter(text);
+    if location.contains('@')
+        || login.split('?').skip(1).any(is_parameter)
+        || query.split('&').any(is_stray)
+    {
         return Err(malformed(
             "it is unclear which `@` ends the password: within a part of a URL, write `@` as %40, \
              `/` as %2F and `?` as %3F",
@@ -71,10 +75,9 @@ fn parse_url(url: &str) -> Result<Pairs, ConfigError> {
     Ok(pairs)
 }
 
-fn has_query(text: &str) -> bool {
-    let parameters = text.split('?').skip(1);
-    let mut keys = parameters.filter_map(|parameter| Some(parameter.split_once('=')?.0));
-    keys.any(|key| params::find(key).is_some())
+fn is_parameter(text: &str) -> bool {
+    text.split_once('=')
+        .is_some_and(|(key, _)| params::find(key).is_some())
 }
 
 fn split_port(server: &str) -> Result<(&str, &str), ConfigError> {

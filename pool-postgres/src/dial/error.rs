@@ -183,6 +183,7 @@ impl fmt::Display for Cause {
             },
             Self::WrongKind(what) => write!(f, "it {what}, which `target_session_attrs` rules out"),
             Self::Refusal(why) => f.write_str(why),
+            Self::BothWays { first, then } if first.to_string() == then.to_string() => first.fmt(f),
             Self::BothWays { first, then } => write!(f, "{first}, and then {then}"),
         }
     }

@@ -40,6 +40,14 @@ impl<K: Clone + Eq + Hash> Health<K> {
             .insert(server.clone(), (mark, Instant::now()));
     }
 
+    /// After a failover, what was known of the other servers is out of date.
+    pub(super) fn demote(&self, server: &K) {
+        self.marks
+            .lock()
+            .retain(|_, (mark, _)| *mark == Mark::Demoted);
+        self.mark(server, Mark::Demoted);
+    }
+
     /// Notes that a server gave a session. A demotion stands unless that session takes writes.
     pub(super) fn clear(&self, server: &K, writable: bool) {
         let mut marks = self.marks.lock();

@@ -9,6 +9,8 @@ mod health;
 mod login;
 mod probe;
 mod socket;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod verify;
 mod wire;
@@ -20,12 +22,13 @@ pub(crate) use socket::{Address, Socket, Stream};
 pub(crate) use wire::Connection;
 
 use std::hash::Hash;
+use std::slice;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use pool_core::adapter::{OverBudget, Secret, ServerLimits};
-use pool_core::{Budget, ConfigError, Limits, Settings};
-use tokio::time::Instant;
+use pool_core::{BoxError, Budget, ConfigError, Limits, Settings};
+use tokio::time::{Instant, timeout};
 use tokio_postgres::Client;
 
 use crate::config::{Host, Pooler, Postgres, Profile, Target};
@@ -134,8 +137,8 @@ impl Dialer {
     /// Tries other servers before this one, which has stopped taking writes, until it takes them
     /// again.
     pub(crate) fn demote(&self, address: &Address) {
-        self.hosts.mark(&address.host, Mark::Demoted);
-        self.addresses.mark(address, Mark::Demoted);
+        self.hosts.demote(&address.host);
+        self.addresses.demote(address);
     }
 
     /// Opens a session, within `connect_timeout`.
@@ -148,58 +151,48 @@ impl Dialer {
     ) -> Result<Dialed<S, H>, DialError> {
         let time = Allowance::new(self.timeout);
         let mut error = DialError::new();
-        let password = match &self.profile.password {
-            Some(source) => match time.limit(async { Ok(source.get().await) }).await {
-                Ok(Ok(password)) => Some(password),
-                Ok(Err(failure)) => {
-                    return Err(error.with(self.address(), Cause::Provider(failure)));
-                }
-                Err(_) => {
-                    return Err(
-                        error.with(self.address(), Cause::Provider("no answer in time".into()))
-                    );
-                }
-            },
-            None => None,
+        let password = match self.password(time).await {
+            Ok(password) => password,
+            Err(failure) => return Err(error.with(self.address(), Cause::Provider(failure))),
         };
 
-        let mut plan = self.plan().into_iter().peekable();
-        while !error.is_permanent()
-            && let Some((host, target)) = plan.next()
-        {
-            let share = time.share(plan.peek().is_some());
-            let share = Allowance::new(share.min(self.profile.host_timeout.unwrap_or(share)));
+        let passes = match self.profile.target {
+            Target::PreferStandby => &[Target::Standby, Target::Any],
+            ref target => slice::from_ref(target),
+        };
+        for (pass, &target) in passes.iter().enumerate() {
             let search = Search {
                 target,
                 password: password.as_ref(),
                 wrap: &wrap,
             };
-            let outcome = self.try_host(&host, &search, share).await;
-            self.record(&self.hosts, &host, &outcome, target);
-            match outcome {
-                Ok(dialed) => return Ok(dialed),
-                Err(cause) => error = error.with(host.to_string(), cause),
+            let is_last_pass = pass + 1 == passes.len();
+            let mut hosts = self.hosts.order(self.profile.hosts.clone());
+            hosts.retain(|host| is_last_pass || !self.hosts.failed_lately(host));
+            for (index, host) in hosts.iter().enumerate() {
+                let share = time.share(!is_last_pass || index + 1 < hosts.len());
+                let share = share.min(self.profile.host_timeout.unwrap_or(share));
+                let outcome = self.try_host(host, &search, Allowance::new(share)).await;
+                self.record(&self.hosts, host, &outcome, target);
+                match outcome {
+                    Ok(dialed) => return Ok(dialed),
+                    Err(cause) if cause.is_permanent() => {
+                        return Err(error.with(host.to_string(), cause));
+                    }
+                    Err(cause) => error = error.with(host.to_string(), cause),
+                }
             }
         }
         Err(error)
     }
 
-    /// The hosts in the order to try them, each with the kind of session that will do.
-    fn plan(&self) -> Vec<(Host, Target)> {
-        let hosts = self.hosts.order(self.profile.hosts.clone());
-        match self.profile.target {
-            Target::PreferStandby => {
-                let hopeful = hosts.iter().filter(|host| !self.hosts.failed_lately(host));
-                let standbys = hopeful.map(|host| (host.clone(), Target::Standby));
-                standbys
-                    .chain(hosts.iter().map(|host| (host.clone(), Target::Any)))
-                    .collect()
-            }
-            target => hosts.into_iter().map(|host| (host, target)).collect(),
+    async fn password(&self, time: Allowance) -> Result<Option<Secret>, BoxError> {
+        match &self.profile.password {
+            Some(source) => Ok(Some(timeout(time.left(), source.get()).await??)),
+            None => Ok(None),
         }
     }
 
-    /// Tries each address of a host, as one name may stand for a whole cluster.
     async fn try_host<S: Stream, H>(
         &self,
         host: &Host,
@@ -207,6 +200,16 @@ impl Dialer {
         time: Allowance,
     ) -> Result<Dialed<S, H>, Cause> {
         let found = time.limit(Address::look_up(host)).await?;
+        self.try_addresses(found, search, time).await
+    }
+
+    /// Tries each address of a host, as one name may stand for a whole cluster.
+    async fn try_addresses<S: Stream, H>(
+        &self,
+        found: Vec<Address>,
+        search: &Search<'_, impl Fn(Socket) -> (S, H)>,
+        time: Allowance,
+    ) -> Result<Dialed<S, H>, Cause> {
         let mut addresses = self.addresses.order(found).into_iter().peekable();
         let mut telling: Option<Cause> = None;
         while let Some(address) = addresses.next() {
@@ -279,7 +282,7 @@ impl Allowance {
     }
 
     async fn limit<T>(self, work: impl Future<Output = Result<T, Cause>>) -> Result<T, Cause> {
-        let outcome = tokio::time::timeout(self.left(), work).await;
+        let outcome = timeout(self.left(), work).await;
         outcome.unwrap_or(Err(Cause::Silent(self.length)))
     }
 }

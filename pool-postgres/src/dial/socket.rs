@@ -23,7 +23,7 @@ pub(crate) type Socket = Box<dyn Stream>;
 pub(crate) struct Address {
     pub(super) host: Host,
     /// None for a Unix socket.
-    ip: Option<SocketAddr>,
+    pub(super) ip: Option<SocketAddr>,
 }
 
 impl Address {

@@ -54,7 +54,7 @@ impl Tls {
         // Named, as the default provider depends on which features other crates turn on.
         #[allow(
             deprecated,
-            reason = "ring lacks post-quantum key exchange, but needs no CMake"
+            reason = "ring lacks post-quantum key exchange, but is far lighter to build"
         )]
         let provider = Arc::new(ring::default_provider());
         let verifier = Verifier {
