@@ -32,4 +32,6 @@ pub use pool_postgres as postgres;
 pub mod prelude {
     #[cfg(any(feature = "derive", feature = "tokio"))]
     pub use crate::Pool;
+    #[cfg(feature = "postgres")]
+    pub use pool_postgres::{PoolExt as _, Query as _};
 }

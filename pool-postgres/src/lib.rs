@@ -1,10 +1,50 @@
-//! PostgreSQL for pinjam. Use it through the `postgres` feature of the `pinjam` crate.
+//! PostgreSQL for pinjam, on tokio-postgres. Use it through the `postgres` feature of `pinjam`.
+//!
+//! [`Postgres`] is the connector, and [`Query`] adds queries to its pools, loans and transactions.
+//! Each session is reset between borrowers, in the same round trip as the next one's first query.
+//!
+//! ```no_run
+//! use pinjam::postgres::Postgres;
+//! use pinjam::prelude::*;
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let server: Postgres = "postgres://app@localhost/shop".parse()?;
+//! let db = pinjam::Pool::builder(server).max_size(10).build()?;
+//! let row = db.query_one("select $1::int + 1", &[&1]).await?;
+//! assert_eq!(row.get::<_, i32>(0), 2);
+//! # Ok(()) }
+//! ```
 
 #![forbid(unsafe_code)]
 
+mod blocking;
+mod cache;
+mod cancel;
 mod config;
+mod connection;
+mod connector;
 mod dial;
+mod error;
+mod link;
+mod listen;
+mod query;
+mod sql;
+mod stream;
+mod tap;
+mod target;
+mod transaction;
 
+pub use blocking::Blocking;
+pub use cancel::CancelHandle;
 pub use config::{Pooler, Postgres};
+pub use connection::Connection;
 pub use dial::DialError;
+pub use error::{Error, ErrorKind};
+pub use listen::{Heard, Listener};
 pub use pool_core::adapter::{Isolation, OverBudget, Secret, ServerLimits};
+pub use query::{Params, PoolExt, Query};
+pub use stream::{CopyIn, CopyOut, Incoming, Rows};
+pub use target::Target;
+#[doc(no_inline)]
+pub use tokio_postgres::{self, Notification, Row, error::SqlState, types};
+pub use transaction::{Modes, Transaction};

@@ -56,6 +56,7 @@ pub struct Postgres {
     params: Params,
     password: Option<Password>,
     settings: SessionSettings,
+    pub(crate) sessions: crate::connector::Sessions,
 }
 
 impl Postgres {

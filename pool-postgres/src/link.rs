@@ -1,0 +1,224 @@
+//! The tap's driver: the stream that carries its bytes, and the task that keeps its time.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, Sleep};
+use tokio_postgres::{AsyncMessage, Notification};
+
+use crate::dial::{self, Socket};
+use crate::tap::{Death, Tap, Wait};
+
+/// A reset waits for a request to share its write with for between one and two of these.
+const HOLD: Duration = Duration::from_millis(5);
+/// The room that each read of the socket has at least.
+const READ_SIZE: usize = 16 * 1024;
+/// The backlog at which the driver has to wait.
+const WRITE_LIMIT: usize = 64 * 1024;
+
+/// What a connection shares with its task. Neither lock is held during I/O.
+pub(crate) struct Link {
+    pub tap: Mutex<Tap>,
+    /// Where notifications go. Without one they are dropped.
+    pub listener: Mutex<Option<mpsc::Sender<Notification>>>,
+}
+
+/// The socket as the driver sees it.
+pub(crate) struct Tapped {
+    link: Arc<Link>,
+    /// `None` only in the drop, which sends the socket on to whoever closes the connection.
+    socket: Option<(Socket, oneshot::Sender<Socket>)>,
+    received: BytesMut,
+    sending: BytesMut,
+}
+
+impl Tapped {
+    pub fn new(socket: Socket, marker: &str) -> (Self, (Arc<Link>, oneshot::Receiver<Socket>)) {
+        let link = Arc::new(Link {
+            tap: Mutex::new(Tap::new(marker)),
+            listener: Mutex::new(None),
+        });
+        let (heir, remains) = oneshot::channel();
+        let stream = Self {
+            link: Arc::clone(&link),
+            socket: Some((socket, heir)),
+            received: BytesMut::new(),
+            sending: BytesMut::new(),
+        };
+        (stream, (link, remains))
+    }
+
+    fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        loop {
+            if self.sending.is_empty() {
+                std::mem::swap(&mut self.sending, &mut self.link.tap.lock().to_server);
+            }
+            if self.sending.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+            match ready!(socket(&mut self.socket).poll_write(context, &self.sending))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.sending.advance(written),
+            }
+        }
+    }
+}
+
+fn socket<T>(held: &mut Option<(Socket, T)>) -> Pin<&mut Socket> {
+    Pin::new(&mut held.as_mut().expect("there until the drop").0)
+}
+
+impl AsyncRead for Tapped {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        out: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        loop {
+            let mut tap = this.link.tap.lock();
+            if !this.received.is_empty() {
+                tap.receive(&mut this.received);
+            }
+            if !tap.to_driver.is_empty() || tap.seen.death.is_some() {
+                let length = tap.to_driver.len().min(out.remaining());
+                out.put_slice(&tap.to_driver[..length]);
+                tap.to_driver.advance(length);
+                return Poll::Ready(Ok(()));
+            }
+            drop(tap);
+            this.received.reserve(READ_SIZE);
+            let mut socket = socket(&mut this.socket);
+            let read = ready!(pin!(socket.read_buf(&mut this.received)).poll(context));
+            if let Ok(0) | Err(_) = read {
+                let mut tap = this.link.tap.lock();
+                tap.die(Death::Closed);
+                // An error from the server, withheld until now, says more than the socket's.
+                if tap.to_driver.is_empty() {
+                    return Poll::Ready(read.map(drop));
+                }
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Tapped {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        if self.link.tap.lock().backlog() >= WRITE_LIMIT {
+            ready!(self.as_mut().poll_flush(context))?;
+        }
+        let mut tap = self.link.tap.lock();
+        if tap.backlog() >= WRITE_LIMIT && !tap.lacks_bytes() {
+            // Requests wait for a reply. The read that brings it wakes this same task.
+            return Poll::Pending;
+        }
+        tap.send(bytes);
+        Poll::Ready(Ok(bytes.len()))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(context))?;
+        socket(&mut self.socket).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.poll_send(context))?;
+        socket(&mut self.socket).poll_shutdown(context)
+    }
+}
+
+impl Drop for Tapped {
+    fn drop(&mut self) {
+        self.link.listener.lock().take();
+        let mut tap = self.link.tap.lock();
+        tap.die(Death::Closed);
+        // Whoever closes must not start in the middle of a message.
+        self.sending.extend_from_slice(&tap.to_server);
+        tap.to_server = self.sending.split();
+        drop(tap);
+        if let Some((socket, heir)) = self.socket.take() {
+            let _ = heir.send(socket);
+        }
+    }
+}
+
+/// Runs a connection until it ends. `patience` bounds the wait for a reset that went alone.
+pub(crate) async fn drive(
+    mut connection: dial::Connection<Tapped>,
+    link: Arc<Link>,
+    patience: Option<Duration>,
+) {
+    let mut timer = Timer {
+        sleep: pin!(tokio::time::sleep(Duration::ZERO)),
+        set_for: None,
+        patience,
+    };
+    let mut poll = |context: &mut Context<'_>| loop {
+        if let Poll::Ready(message) = connection.poll_message(context) {
+            return Poll::Ready(message);
+        }
+        let mut tap = link.tap.lock();
+        let (answered, wait) = (tap.take_answered(), tap.waits_for());
+        drop(tap);
+        if !answered {
+            let over = ready!(timer.poll(wait, context));
+            link.tap.lock().expire(over);
+        }
+    };
+    while let Some(Ok(message)) = poll_fn(&mut poll).await {
+        match message {
+            // As the driver's own task does.
+            AsyncMessage::Notice(it) => log::info!("{}: {}", it.severity(), it.message()),
+            AsyncMessage::Notification(notification) => {
+                let listener = link.listener.lock().clone();
+                if let Some(listener) = listener {
+                    let _ = listener.send(notification).await;
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A busy connection holds a reset after every loan, so this is not moved for each. It runs out,
+/// and the tap ignores it if that wait is over.
+struct Timer<'a> {
+    sleep: Pin<&'a mut Sleep>,
+    set_for: Option<Wait>,
+    patience: Option<Duration>,
+}
+
+impl Timer<'_> {
+    fn poll(&mut self, wait: Option<Wait>, context: &mut Context<'_>) -> Poll<Wait> {
+        if !matches!(self.set_for, Some(Wait::Request(_))) && self.set_for != wait {
+            let length = match wait {
+                Some(Wait::Request(_)) => Some(HOLD),
+                Some(Wait::Reply(_)) => self.patience,
+                None => None,
+            };
+            let deadline = length.and_then(|length| Instant::now().checked_add(length));
+            self.set_for = deadline.and(wait);
+            if let Some(deadline) = deadline {
+                self.sleep.as_mut().reset(deadline);
+            }
+        }
+        let Some(wait) = self.set_for else {
+            return Poll::Pending;
+        };
+        ready!(self.sleep.as_mut().poll(context));
+        self.set_for = None;
+        Poll::Ready(wait)
+    }
+}

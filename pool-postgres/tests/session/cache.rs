@@ -1,0 +1,117 @@
+//! The statement cache.
+
+use pinjam::postgres::SqlState;
+use pinjam::prelude::*;
+
+use crate::{Database, builder, fill, pid, poll_times, value};
+
+const PREPARED: &str = "select count(*) from pg_prepared_statements where name not like 'pinjam%'";
+
+#[tokio::test]
+async fn about_as_many_statements_remain_as_the_cache_holds() {
+    let database = Database::new();
+    for (capacity, distinct, remain) in [(100, 10_000, 100..=101), (0, 10, 1..=1)] {
+        let connector = database.connector().statement_cache(capacity);
+        let db = builder(connector, 1).build().unwrap();
+        let conn = db.acquire().await.unwrap();
+        for number in 0..distinct {
+            assert_eq!(
+                value::<i32>(&conn, &format!("select {number}")).await,
+                number
+            );
+        }
+        assert!(remain.contains(&value::<i64>(&conn, PREPARED).await));
+    }
+}
+
+#[tokio::test]
+async fn statements_leaked_by_dropped_calls_are_bounded() {
+    let db = builder(Database::new().connector().statement_cache(1), 1)
+        .build()
+        .unwrap();
+    let conn = db.acquire().await.unwrap();
+    for _ in 0..600 {
+        poll_times(1, conn.execute("select 1", &[])).await;
+    }
+    assert!(value::<i64>(&conn, PREPARED).await > 520);
+    drop(conn);
+    assert_eq!(value::<i64>(&db, PREPARED).await, 1);
+}
+
+#[tokio::test]
+async fn a_new_column_is_no_error_outside_a_transaction_and_one_inside() {
+    const ALL: &str = "select * from t";
+    let database = Database::with_table();
+    database.sql("insert into t values (1)");
+    let db = database.pool(3);
+    fill(&db, 3, ALL).await;
+    database.sql("alter table t add a int");
+    assert_eq!(db.query_one(ALL, &[]).await.unwrap().len(), 2);
+
+    fill(&db, 3, ALL).await;
+    database.sql("alter table t add b int");
+    let error = db.begin().await.unwrap().query(ALL, &[]).await.unwrap_err();
+    assert_eq!(error.code(), Some(&SqlState::FEATURE_NOT_SUPPORTED));
+    let all = tokio::try_join!(db.begin(), db.begin(), db.begin()).unwrap();
+    for tx in <[_; 3]>::from(all) {
+        assert_eq!(tx.query_one(ALL, &[]).await.unwrap().len(), 3);
+    }
+}
+
+#[tokio::test]
+async fn a_parameter_follows_its_columns_type() {
+    const FIND: &str = "select from t where id = $1";
+    let database = Database::with_table();
+    let db = database.pool(1);
+    db.execute(FIND, &[&1_i32]).await.unwrap();
+    database.sql("alter table t alter id type bigint");
+    db.execute(FIND, &[&1_i64]).await.unwrap();
+    database.sql("alter table t alter id type text");
+    db.execute(FIND, &[&"one"]).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_statement_that_fails_while_it_runs_is_not_run_again() {
+    let database = Database::new();
+    database.sql(
+        "create sequence runs; create function f() returns void language plpgsql as \
+         $$ begin perform nextval('runs'); raise feature_not_supported; end $$",
+    );
+    let db = database.pool(1);
+    for _ in 0..3 {
+        db.execute("select f()", &[]).await.unwrap_err();
+    }
+    assert_eq!(database.sql("select last_value from runs"), "3");
+}
+
+#[tokio::test]
+async fn a_literal_means_what_it_would_to_this_borrower_now() {
+    const EPOCH: &str = "select extract(epoch from timestamptz '1970-01-01 12:00')::int / 3600";
+    const NOW: &str = "select 'now'::timestamptz::text";
+    let db = Database::new().pool(1);
+    for _ in 0..2 {
+        let conn = db.acquire().await.unwrap();
+        conn.batch_execute("set time zone 'Asia/Jakarta'")
+            .await
+            .unwrap();
+        assert_eq!(value::<i32>(&conn, EPOCH).await, 5);
+        drop(conn);
+        pid(&db).await;
+        assert_eq!(value::<i32>(&db, EPOCH).await, 12);
+    }
+    assert_ne!(
+        value::<String>(&db, NOW).await,
+        value::<String>(&db, NOW).await
+    );
+}
+
+#[tokio::test]
+async fn a_large_result_with_a_type_of_the_users_arrives() {
+    let database = Database::new();
+    database.sql("create type mood as enum ('calm')");
+    let sql = "select 'calm'::mood from generate_series(1, 50000)";
+    assert_eq!(
+        database.pool(1).query(sql, &[]).await.unwrap().len(),
+        50_000
+    );
+}

@@ -1,0 +1,185 @@
+//! Servers that die, fall silent or are demoted.
+
+use std::time::{Duration, Instant};
+
+use pinjam::postgres::{ErrorKind, Modes, Postgres, SqlState};
+use pinjam::prelude::*;
+use testkit::postgres::{DATABASE, PostgresServer, url};
+use testkit::{Proxy, wait_until};
+
+use crate::{Database, SLEEPING, abandon_when, builder, fill, ids, pid, value};
+
+pub const TERMINATE: &str = "select pg_terminate_backend(pid, 60000) from pg_stat_activity \
+    where datname = current_database() and backend_type = 'client backend' and pid <> pg_backend_pid()";
+
+#[tokio::test]
+async fn no_query_fails_after_a_restart_or_after_terminated_backends() {
+    let server = PostgresServer::start();
+    let db = builder(server.url().parse().unwrap(), 5).build().unwrap();
+    for round in 0..4 {
+        fill(&db, 5, "select").await;
+        match round {
+            0 => server.restart(),
+            _ => drop(server.sql(TERMINATE)),
+        }
+        futures_util::future::join_all((0..20).map(|_| pid(&db))).await;
+    }
+}
+
+#[tokio::test]
+async fn a_statement_that_may_have_run_is_not_sent_again() {
+    let database = Database::new();
+    database.sql("create sequence runs");
+    let (proxy, db) = database.proxied(1);
+    let cut = async {
+        while database.sessions(SLEEPING) == 0 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        proxy.cut();
+    };
+    let (result, ()) = tokio::join!(
+        db.execute("select nextval('runs'), pg_sleep(600)", &[]),
+        cut
+    );
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::Connection);
+    database.wait_for_sessions(SLEEPING, 0);
+
+    let suicide = "select nextval('runs'), pg_terminate_backend(pg_backend_pid())";
+    let error = db.execute(suicide, &[]).await.unwrap_err();
+    assert_eq!(error.code(), Some(&SqlState::ADMIN_SHUTDOWN));
+    assert_eq!(database.sql("select last_value from runs"), "2");
+}
+
+#[tokio::test]
+async fn with_ten_idle_connections_silenced_a_query_succeeds_within_5_s() {
+    let database = Database::new();
+    let (proxy, db) = database.proxied(10);
+    fill(&db, 10, "select").await;
+    std::thread::sleep(Duration::from_millis(1_200));
+    proxy.black_hole();
+    let start = Instant::now();
+    pid(&db).await;
+    assert!(
+        start.elapsed() < Duration::from_secs(5),
+        "{:?}",
+        start.elapsed()
+    );
+}
+
+#[tokio::test]
+async fn capacity_is_back_within_the_clean_up_limit_when_loans_fall_silent() {
+    let (proxy, db) = Database::new().proxied(2);
+    let (idle, busy) = (db.begin().await.unwrap(), db.acquire().await.unwrap());
+    proxy.black_hole();
+    abandon_when(busy.batch_execute("select"), || true).await;
+    drop((idle, busy));
+    let start = Instant::now();
+    fill(&db, 2, "select").await;
+    assert!(
+        start.elapsed() < Duration::from_secs(5),
+        "{:?}",
+        start.elapsed()
+    );
+}
+
+#[tokio::test]
+async fn the_first_refused_write_takes_the_pool_off_a_demoted_server() {
+    let old = PostgresServer::start();
+    old.sql("create table t (id int)");
+    let new = old.standby();
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", old.port(), new.port());
+    let both = old
+        .url()
+        .replace(&format!("127.0.0.1:{}", old.port()), &hosts);
+    let moving_name = Proxy::start(old.port());
+    let urls = [
+        both + "?target_session_attrs=read-write",
+        url(moving_name.port(), DATABASE),
+    ];
+    let pools = urls.map(|url| {
+        builder(url.parse::<Postgres>().unwrap(), 4)
+            .build()
+            .unwrap()
+    });
+    for db in &pools {
+        fill(db, 4, "select").await;
+    }
+    old.set_read_only(true);
+    new.promote();
+    moving_name.redirect(new.port());
+
+    let insert = "insert into t values (1)";
+    let one_shot = pools[0].execute(insert, &[]).await;
+    let in_transaction = pools[1].begin().await.unwrap().execute(insert, &[]).await;
+    for (db, refused) in pools.iter().zip([one_shot, in_transaction]) {
+        assert_eq!(
+            refused.unwrap_err().code(),
+            Some(&SqlState::READ_ONLY_SQL_TRANSACTION)
+        );
+        fill(db, 4, insert).await;
+    }
+    assert_eq!(new.sql("select count(*) from t"), "8");
+}
+
+#[tokio::test]
+async fn a_connection_that_reached_a_standby_by_mistake_is_dropped_at_its_first_write() {
+    let primary = PostgresServer::start();
+    primary.sql("create table t (id int)");
+    let standby = primary.standby();
+    let name = Proxy::start(standby.port());
+    let db = builder(url(name.port(), DATABASE).parse().unwrap(), 1)
+        .build()
+        .unwrap();
+    for _ in 0..3 {
+        assert!(value::<bool>(&db, "select pg_is_in_recovery()").await);
+    }
+    assert_eq!(db.stats().created, 1, "the reset works on a standby");
+    name.redirect(primary.port());
+    db.execute("insert into t values (1)", &[])
+        .await
+        .unwrap_err();
+    db.execute("insert into t values (2)", &[]).await.unwrap();
+    assert_eq!(ids(&db).await, [2]);
+}
+
+#[tokio::test]
+async fn read_only_by_choice_is_no_failover() {
+    let database = Database::with_table();
+    let insert = "insert into t values (1)";
+    let db = database.pool(1);
+    let tx = db.begin_with(Modes::new().read_only()).await.unwrap();
+    tx.execute(insert, &[]).await.unwrap_err();
+    drop(tx);
+    let conn = db.acquire().await.unwrap();
+    conn.batch_execute("set default_transaction_read_only = on")
+        .await
+        .unwrap();
+    conn.execute(insert, &[]).await.unwrap_err();
+    drop(conn);
+    db.execute(insert, &[]).await.unwrap();
+    assert_eq!(db.stats().created, 1);
+
+    let replica = builder(database.connector(), 1)
+        .read_only()
+        .build()
+        .unwrap();
+    replica
+        .batch_execute("set default_transaction_read_only = off")
+        .await
+        .unwrap();
+    for _ in 0..2 {
+        let error = replica.execute("delete from t", &[]).await.unwrap_err();
+        assert_eq!(error.code(), Some(&SqlState::READ_ONLY_SQL_TRANSACTION));
+    }
+    assert_eq!(replica.stats().created, 1);
+}
+
+#[tokio::test]
+async fn when_close_returns_the_sessions_are_gone() {
+    let database = Database::new();
+    let (proxy, db) = database.proxied(3);
+    fill(&db, 3, "create temp table scratch ()").await;
+    db.close(Duration::from_secs(60)).await.unwrap();
+    assert_eq!(database.sessions("true"), 0);
+    wait_until("the sockets are closed", || proxy.open() == 0);
+}

@@ -1,0 +1,181 @@
+//! The calls, from tasks and from threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use pinjam::postgres::{Error, ErrorKind, Query, SqlState, Target};
+use pinjam::prelude::*;
+use refinery_core::{Migration, Runner};
+
+use crate::{Database, Db, builder, ids, pid, value};
+
+async fn add_and_count(db: &impl Query, id: i32) -> Result<i64, Error> {
+    db.execute("insert into t values ($1)", &[&id]).await?;
+    Ok(db.query_one("select count(*) from t", &[]).await?.get(0))
+}
+
+struct Repository(Db);
+
+impl Query for Repository {
+    fn target(&self) -> Target<'_> {
+        self.0.target()
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_function_serves_a_pool_a_loan_a_transaction_and_a_users_type() {
+    let db = Arc::new(Database::with_table().pool(2));
+    let work = async move {
+        assert_eq!(add_and_count(&db, 1).await?, 1);
+        assert_eq!(add_and_count(&db.acquire().await?, 2).await?, 2);
+        assert_eq!(add_and_count(&db.begin().await?, 3).await?, 3);
+        add_and_count(&Repository(Db::clone(&db)), 4).await
+    };
+    assert_eq!(tokio::spawn(work).await.unwrap().unwrap(), 3);
+}
+
+#[tokio::test]
+async fn each_call_counts_its_rows() {
+    let db = Database::new().pool(1);
+    let sql = "select generate_series(1, $1::int)";
+    assert_eq!(db.query(sql, &[&3]).await.unwrap().len(), 3);
+    assert_eq!(db.execute(sql, &[&3]).await.unwrap(), 3);
+    assert!(db.query_opt(sql, &[&0]).await.unwrap().is_none());
+    assert!(db.query_opt(sql, &[&1]).await.unwrap().is_some());
+    let error = db.query_opt(sql, &[&3]).await.unwrap_err();
+    assert_eq!(error.to_string(), "expected one row, but got 3");
+    assert_eq!(
+        db.query_one(sql, &[&0]).await.unwrap_err().kind(),
+        ErrorKind::RowCount
+    );
+    assert!(db.server_limits().await.is_ok());
+}
+
+#[tokio::test]
+async fn an_error_says_whose_it_is_and_why() {
+    let database = Database::new();
+    let db = database.pool(1);
+    let error = db.execute("select 1/0", &[]).await.unwrap_err();
+    assert_eq!(error.code(), Some(&SqlState::DIVISION_BY_ZERO));
+    assert_eq!(
+        format!("{error:?}"),
+        "Server: division by zero (SQLSTATE 22012)"
+    );
+
+    let error = db.execute("select $1::int", &[&"one"]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Driver);
+    assert!(error.to_string().contains("int4"), "{error}");
+
+    let stranger = builder(database.connector().password("wrong"), 1)
+        .build()
+        .unwrap();
+    let error = stranger.execute("select", &[]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Pool);
+    assert_eq!(error.code(), Some(&SqlState::INVALID_PASSWORD));
+}
+
+#[tokio::test]
+async fn a_timeout_names_the_callers_own_lines() {
+    let builder = builder(Database::new().connector(), 1);
+    let db = builder
+        .acquire_timeout(Duration::from_millis(100))
+        .build()
+        .unwrap();
+    drop(db.acquire_within(Duration::from_secs(60)).await.unwrap());
+    let (_holder, line) = (db.begin().await.unwrap(), line!());
+    let waiter = db.execute("select", &[]).await.unwrap_err();
+    let thread = db.blocking().begin().unwrap_err();
+    for error in [waiter, thread] {
+        let text = error.as_pool_error().unwrap().to_string();
+        assert!(text.contains(&format!("queries.rs:{line}")), "{text}");
+        assert!(!text.contains("pool-postgres/src"), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn large_values_and_many_requests_at_once_pass_through_the_fence() {
+    let db = Database::new().pool(1);
+    let large = vec![7_u8; 3_000_000];
+    for _ in 0..3 {
+        let conn = db.acquire().await.unwrap();
+        let echo = async |size: usize| {
+            let row = conn.query_one("select $1::bytea", &[&&large[..size]]).await;
+            assert_eq!(row.unwrap().get::<_, &[u8]>(0), &large[..size]);
+        };
+        futures_util::future::join_all([1, large.len(), 70_000, 2, 500_000].map(echo)).await;
+    }
+}
+
+#[test]
+fn a_thread_needs_no_runtime() -> Result<(), Error> {
+    let db = Database::with_table().pool(2);
+    db.blocking().execute("insert into t values ($1)", &[&1])?;
+
+    let mut tx = db.blocking().begin()?;
+    let mut copy = tx.copy_in("copy t from stdin")?;
+    copy.send("2\n")?;
+    assert_eq!(copy.finish()?, 1);
+    let savepoint = tx.savepoint()?;
+    savepoint.batch_execute("delete from t")?;
+    savepoint.rollback()?;
+    tx.commit()?;
+
+    let conn = db.pinjam()?;
+    conn.blocking().begin()?.batch_execute("delete from t")?;
+    let rows = conn
+        .blocking()
+        .query_stream("select id from t order by id", &[])?;
+    assert_eq!(
+        Vec::<i32>::from_iter(rows.map(|row| row.unwrap().get(0))),
+        [1, 2]
+    );
+
+    let mut listener = pinjam::block_on(db.listen(["a"]))?.blocking();
+    conn.blocking().batch_execute("notify a")?;
+    assert!(listener.next().unwrap().is_ok());
+    Ok(())
+}
+
+#[test]
+fn one_pool_outlives_the_runtimes_that_use_it() {
+    let db = Database::new().pool(2);
+    for round in 0..8 {
+        let mut runtime = match round % 4 {
+            0 => tokio::runtime::Builder::new_current_thread(),
+            _ => tokio::runtime::Builder::new_multi_thread(),
+        };
+        runtime.enable_all().build().unwrap().block_on(async {
+            db.clear();
+            tokio::join!(pid(&db), pid(&db));
+            if round % 4 == 0 {
+                db.blocking().execute("select", &[]).unwrap();
+            }
+        });
+        db.blocking().execute("select", &[]).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn refinery_migrates_through_the_drivers_client() {
+    let db = Database::new().pool(1);
+    let sql = "create table t (id int); insert into t values (1); set work_mem = '77MB'";
+    let runner = Runner::new(&[Migration::unapplied("V1__start", sql).unwrap()]);
+    let mut conn = db.acquire().await.unwrap();
+    let report = runner.run_async(conn.client_mut()).await.unwrap();
+    assert_eq!(report.applied_migrations().len(), 1);
+    drop(conn);
+    assert_eq!(ids(&db).await, [1]);
+    assert_ne!(value::<String>(&db, "show work_mem").await, "77MB");
+    assert_eq!(db.stats().created, 1);
+}
+
+#[tokio::test]
+async fn a_detached_connection_outlives_its_pool() {
+    let database = Database::new();
+    let db = database.pool(1);
+    let conn = db.acquire().await.unwrap().detach();
+    drop(db);
+    assert_eq!(value::<i32>(&conn, "select 1").await, 1);
+    drop(conn);
+    database.wait_for_sessions("true", 0);
+}

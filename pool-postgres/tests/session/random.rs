@@ -1,0 +1,143 @@
+//! Seeded random borrows. `PINJAM_BORROWS` sets how many, and `PINJAM_SEED` the seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use pinjam::Loan;
+use pinjam::postgres::{Error, ErrorKind, Postgres, SqlState};
+use pinjam::prelude::*;
+
+use crate::clean::SPOIL_RESET;
+use crate::{Database, Db, count_sessions, fill, poll_times, value};
+
+const SIZE: usize = 4;
+const TASKS: u64 = 8;
+
+/// It echoes its parameter, and lists whatever an earlier borrower left.
+const INSPECT: &str = "select $1::int8, concat_ws(' ',
+    nullif(current_setting('app.mark', true), ''),
+    nullif(current_user::text, 'pinjam'),
+    nullif(current_setting('timezone'), 'UTC'),
+    to_regclass('scratch'),
+    pg_current_xact_id_if_assigned(),
+    (select 'listening' from pg_listening_channels()),
+    (select 'cursor' from pg_cursors where name <> '' limit 1),
+    (select 'lock' from pg_locks where locktype = 'advisory' and pid = pg_backend_pid() limit 1))";
+
+const MESSES: [&str; 12] = [
+    "set app.mark = 'set'",
+    "select set_config('app.mark', 'function', false)",
+    "set role pg_monitor",
+    "set time zone 'Asia/Jakarta'",
+    "create temp table scratch ()",
+    "listen news",
+    "declare c cursor with hold for select 1",
+    "select pg_advisory_lock(pg_backend_pid())",
+    "begin; select pg_current_xact_id()",
+    "begin; select 1/0",
+    "select 1/0",
+    "select generate_series(1, 3000)",
+];
+
+fn variable(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.trim().parse().expect(name))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_borrows_leak_nothing_and_get_their_own_replies() {
+    let (borrows, seed) = (
+        variable("PINJAM_BORROWS", 4_000),
+        variable("PINJAM_SEED", 1),
+    );
+    let database = Database::new();
+    database.sql("create table t (id int); create view v as select 1");
+    let db = database.pool(SIZE);
+    let tasks = (0..TASKS).map(|task| {
+        let (db, mut random) = (db.clone(), Rng::with_seed(seed * TASKS + task));
+        tokio::spawn(async move {
+            let mut inspected = 0;
+            for _ in 0..borrows / TASKS {
+                inspected += u64::from(borrow(&db, &mut random).await);
+            }
+            inspected
+        })
+    });
+    let inspected = futures_util::future::try_join_all(tasks).await.unwrap();
+    let inspected: u64 = inspected.iter().sum();
+    println!("{inspected} borrows inspected; {:?}", db.stats());
+    assert!(inspected > borrows * 9 / 10);
+
+    fill(&db, SIZE, "select").await;
+    assert_eq!(db.stats().in_use, 0);
+    assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 3);
+}
+
+/// False if the connection was lost before it could be inspected.
+async fn borrow(db: &Db, random: &mut Rng) -> bool {
+    let mut conn = db.acquire().await.unwrap();
+    let token = random.i64(..);
+    match conn.query_one(INSPECT, &[&token]).await {
+        Ok(row) => assert_eq!((row.get(0), row.get(1)), (token, "")),
+        Err(error) => {
+            let terminated = error.code() == Some(&SqlState::ADMIN_SHUTDOWN);
+            assert!(
+                terminated || error.kind() == ErrorKind::Connection,
+                "{error:?}"
+            );
+            return false;
+        }
+    }
+    for _ in 0..random.u8(..4) {
+        let polls = random.choice([1, 2, 3, usize::MAX, usize::MAX]).unwrap();
+        if let Some(Err(error)) = poll_times(polls, misbehave(&mut conn, random.fork())).await
+            && error.code() == Some(&SqlState::QUERY_CANCELED)
+        {
+            assert!(error.to_string().contains("COPY"), "{error:?}");
+        }
+    }
+    match random.u16(..1_000) {
+        0 => drop(poll_times(1, conn.batch_execute("select pg_sleep(600)")).await),
+        1..10 => {
+            drop(conn);
+            tokio::time::sleep(Duration::from_millis(random.u64(..15))).await;
+        }
+        _ => {}
+    }
+    true
+}
+
+async fn misbehave(conn: &mut Loan<Postgres>, mut random: Rng) -> Result<(), Error> {
+    let (mess, token) = (random.choice(MESSES).unwrap(), random.i64(..));
+    match random.u16(..1_000) {
+        0..3 => {
+            conn.batch_execute("select pg_terminate_backend(pg_backend_pid())")
+                .await?
+        }
+        3..6 => conn.batch_execute(SPOIL_RESET).await?,
+        6..300 => conn.batch_execute(mess).await?,
+        300..450 => drop(conn.execute(mess, &[]).await?),
+        450..520 => conn.client().batch_execute(mess).await?,
+        520..600 => drop(conn.query_stream(mess, &[]).await?.next().await),
+        600..720 => {
+            let tx = conn.transaction().await?;
+            tx.batch_execute(mess).await?;
+            tx.commit().await?;
+        }
+        720..850 => {
+            let into = random.choice(["t", "t", "v", "t (missing)"]).unwrap();
+            let mut copy = conn.copy_in(&format!("copy {into} from stdin")).await?;
+            copy.send(random.choice(["1\n", "bad\n"]).unwrap()).await?;
+            if random.bool() {
+                copy.finish().await?;
+            }
+        }
+        _ => match conn.query_one("select $1::int8", &[&token]).await {
+            Ok(row) => assert_eq!(row.get::<_, i64>(0), token),
+            Err(error) => {
+                let kinds = [ErrorKind::Server, ErrorKind::Connection];
+                assert!(kinds.contains(&error.kind()), "{error:?}");
+            }
+        },
+    }
+    Ok(())
+}
