@@ -13,6 +13,7 @@ mod scratch;
 mod server;
 
 pub mod mongodb;
+pub mod mysql;
 pub mod postgres;
 pub mod redis;
 
