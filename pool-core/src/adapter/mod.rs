@@ -6,6 +6,7 @@
 mod driver_pool;
 mod isolation;
 mod password;
+mod place;
 mod pool_option;
 mod server_limits;
 
@@ -14,6 +15,7 @@ pub use driver_pool::{Connections, DriverPool};
 pub(crate) use driver_pool::{HANDLE_ID, hide_handle};
 pub use isolation::Isolation;
 pub use password::{Password, Secret};
+pub use place::{CallError, Held, Place};
 pub use pool_option::refuse_pool_option;
 pub use server_limits::{OverBudget, ServerLimits};
 
