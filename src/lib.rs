@@ -25,6 +25,9 @@ pub use pool_macros::Pool;
 #[cfg(feature = "mongodb")]
 #[doc(inline)]
 pub use pool_mongodb as mongodb;
+#[cfg(feature = "mysql")]
+#[doc(inline)]
+pub use pool_mysql as mysql;
 #[cfg(feature = "postgres")]
 pub use pool_postgres as postgres;
 
@@ -34,4 +37,6 @@ pub mod prelude {
     pub use crate::Pool;
     #[cfg(feature = "postgres")]
     pub use pool_postgres::{PoolExt as _, Query as _};
+    #[cfg(feature = "mysql")]
+    pub use pool_mysql::{PoolExt as _, Query as _};
 }

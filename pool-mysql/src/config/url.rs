@@ -1,0 +1,266 @@
+//! `mysql://user:password@host:port/database?key=value`.
+//!
+//! No message here repeats the text: in a malformed URL, any part may be a piece of the password.
+//! Only the keys and values after a well-formed authority are safe to name.
+
+use std::str::FromStr;
+
+use mysql_async::Opts;
+use percent_encoding::percent_decode_str;
+use pool_core::ConfigError;
+use pool_core::adapter::refuse_pool_option;
+
+use super::{Address, DEFAULT_PORT, MySql, SslMode};
+
+const MAX_LENGTH: usize = 16 * 1024;
+
+/// The keys that mysql_async reads, spelled its way.
+const DRIVER_KEYS: &[&str] = &[
+    "client_found_rows",
+    "compression",
+    "enable_cleartext_plugin",
+    "max_allowed_packet",
+    "stmt_cache_size",
+    "tcp_keepalive",
+    "tcp_nodelay",
+];
+
+const OUR_KEYS: &str = "charset, collation, socket, ssl-ca, ssl-cert, ssl-key, ssl-mode, time_zone";
+
+impl FromStr for MySql {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        if text.len() > MAX_LENGTH {
+            return Err(invalid("is longer than 16 KiB"));
+        }
+        let text = text.trim();
+        if text.contains(char::is_control) {
+            return Err(invalid("has a line break or another control character"));
+        }
+        let is_ours = |scheme: &str| matches!(&*scheme.to_ascii_lowercase(), "mysql" | "mariadb");
+        let Some((_, rest)) = text.split_once("://").filter(|(scheme, _)| is_ours(scheme)) else {
+            return Err(invalid("must start with `mysql://` or `mariadb://`"));
+        };
+        let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        if rest.contains(['@', '#']) || hosts.contains('#') {
+            return Err(invalid(
+                "is ambiguous: inside a password or a value, write `/` as %2F, `?` as %3F, `@` as \
+                 %40 and `#` as %23",
+            ));
+        }
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+
+        let mut mysql = Self::new();
+        mysql.hosts = (hosts.split(',').map(parse_address)).collect::<Result<_, _>>()?;
+        if let Some((_, password)) = login.split_once(':') {
+            mysql = mysql.password(decode(password)?);
+        }
+        mysql.user = decode(login.split(':').next().unwrap_or_default())?;
+        mysql.database = decode(path.trim_matches('/'))?;
+        mysql.read_query(query)
+    }
+}
+
+impl MySql {
+    fn read_query(mut self, query: &str) -> Result<Self, ConfigError> {
+        let mut for_driver = String::from("mysql://unused/?");
+        let mut switches = DriverTls::default();
+        for pair in query.split('&').filter(|pair| !pair.trim().is_empty()) {
+            let (key, raw) = pair.split_once('=').unwrap_or((pair, ""));
+            let (key, raw) = (key.trim(), raw.trim());
+            let (folded, value) = (fold(key), decode(raw)?);
+            let flag = || match &*value.to_ascii_lowercase() {
+                "true" | "1" => Ok(true),
+                "false" | "0" => Ok(false),
+                _ => Err(invalid(&format!("must set `{key}` to true or false"))),
+            };
+            match &*folded {
+                "user" => self = self.user(value),
+                "password" => self = self.password(value),
+                "socket" => self = self.socket(value),
+                "collation" => self = self.collation(value),
+                "timezone" => self = self.time_zone(value),
+                "charset" if value.eq_ignore_ascii_case("utf8mb4") => {}
+                "charset" => return Err(invalid("can only set `charset` to utf8mb4")),
+                "sslmode" => self = self.ssl_mode(value.parse()?),
+                "sslca" => self = self.ssl_ca(value),
+                "sslcert" => self.tls.certificate = Some(value.into()),
+                "sslkey" => self.tls.key = Some(value.into()),
+                "sslaccept" if value.eq_ignore_ascii_case("strict") => switches.required = true,
+                "requiressl" => switches.required = flag()?,
+                "verifyca" => switches.any_authority = !flag()?,
+                "verifyidentity" => switches.any_name = !flag()?,
+                "prefersocket" if !flag()? => {}
+                "connecttimeout" => {
+                    return Err(invalid(
+                        "cannot set `connect_timeout`: set it in `#[pool(..)]` or on the builder",
+                    ));
+                }
+                _ => {
+                    refuse_pool_option(key)?;
+                    let Some(key) = DRIVER_KEYS.iter().find(|known| fold(known) == folded) else {
+                        return Err(invalid(&format!(
+                            "has an unsupported option `{key}`; the options are {OUR_KEYS}, {}",
+                            DRIVER_KEYS.join(", ")
+                        )));
+                    };
+                    for_driver += &format!("{key}={}&", raw.to_ascii_lowercase());
+                }
+            }
+        }
+        self.driver = Opts::from_url(&for_driver)
+            .map_err(|error| invalid(&format!("is refused by the driver: {error}")))?;
+        match (self.tls.mode, switches.mode()) {
+            (Some(one), Some(other)) if one != other => Err(invalid(
+                "has an `ssl-mode` that its other options contradict",
+            )),
+            (_, Some(mode)) => Ok(self.ssl_mode(mode)),
+            (_, None) => Ok(self),
+        }
+    }
+}
+
+/// The mode, as mysql_async's three switches spell it.
+#[derive(Default)]
+struct DriverTls {
+    required: bool,
+    any_authority: bool,
+    any_name: bool,
+}
+
+impl DriverTls {
+    fn mode(&self) -> Option<SslMode> {
+        self.required.then_some(if self.any_authority {
+            SslMode::Required
+        } else if self.any_name {
+            SslMode::VerifyCa
+        } else {
+            SslMode::VerifyIdentity
+        })
+    }
+}
+
+fn parse_address(text: &str) -> Result<Address, ConfigError> {
+    let malformed = || invalid("has a host that is not `name`, `name:port` or `[IPv6]:port`");
+    let text = text.trim();
+    let (name, port) = match text.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']').ok_or_else(malformed)?,
+        None => text.split_at(text.find(':').unwrap_or(text.len())),
+    };
+    let port = match port {
+        "" => DEFAULT_PORT,
+        _ => (port
+            .strip_prefix(':')
+            .and_then(|digits| digits.parse().ok()))
+        .filter(|&port| port != 0)
+        .ok_or_else(|| invalid("has a port that is not a number from 1 to 65535"))?,
+    };
+    let name = decode(name)?;
+    let is_plain = |letter: char| letter.is_alphanumeric() || ".-_:%".contains(letter);
+    match &*name {
+        "" => Ok(Address::Tcp("localhost".into(), port)),
+        path if path.starts_with('/') => Ok(Address::Socket(name)),
+        _ if name.chars().all(is_plain) => Ok(Address::Tcp(name, port)),
+        _ => Err(malformed()),
+    }
+}
+
+fn decode(text: &str) -> Result<String, ConfigError> {
+    let decoded = percent_decode_str(text).decode_utf8();
+    (decoded.map(String::from)).map_err(|_| invalid("has a %-escape that is not UTF-8"))
+}
+
+/// Tools disagree on `ssl-mode`, `ssl_mode` and `sslMode`.
+pub(super) fn fold(name: &str) -> String {
+    name.trim().replace(['_', '-'], "").to_ascii_lowercase()
+}
+
+fn invalid(fault: &str) -> ConfigError {
+    ConfigError::new(format!("the MySQL URL {fault}"))
+}
+
+pool_core::deserialize_from_str!(MySql, "a MySQL URL");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> MySql {
+        url.parse().unwrap()
+    }
+
+    fn refusal(url: &str) -> String {
+        url.parse::<MySql>().unwrap_err().to_string()
+    }
+
+    fn password(mysql: &MySql) -> String {
+        let password = pool_core::block_on(mysql.password.get());
+        password.unwrap().expose().to_owned()
+    }
+
+    #[test]
+    fn every_part_is_read_and_decoded() {
+        let mysql = parse(" MariaDB://a%40b:p%2F@ss:#+@one,[::1]:7, two:9/d%20b/ \r\n");
+        let hosts: Vec<String> = mysql.hosts.iter().map(Address::to_string).collect();
+        assert_eq!(hosts, ["one:3306", "[::1]:7", "two:9"]);
+        assert_eq!((&*mysql.user, &*mysql.database), ("a@b", "d b"));
+        assert_eq!(password(&mysql), "p/@ss:#+");
+    }
+
+    #[test]
+    fn options_are_read_however_they_are_spelled() {
+        let mysql = parse("mysql://h?timeZone=+02:00&STMT-CACHE-SIZE=7&socket=/run/my.sock&");
+        assert_eq!(mysql.time_zone.as_deref(), Some("+02:00"));
+        assert_eq!(mysql.driver.stmt_cache_size(), 7);
+        assert_eq!(mysql.hosts[0].to_string(), "/run/my.sock");
+        for (query, mode) in [
+            ("ssl-mode=REQUIRED", SslMode::Required),
+            ("sslMode=verify_identity", SslMode::VerifyIdentity),
+            ("sslaccept=strict", SslMode::VerifyIdentity),
+            ("require_ssl=true", SslMode::VerifyIdentity),
+            ("verify_identity=false&require_ssl=true", SslMode::VerifyCa),
+            ("require_ssl=True&verify_ca=false", SslMode::Required),
+        ] {
+            assert_eq!(parse(&format!("mysql://h?{query}")).tls.mode, Some(mode));
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        for (url, cause) in [
+            ("postgres://h", "must start with"),
+            ("mysql://h:70000", "port"),
+            ("mysql://h:", "port"),
+            ("mysql://u:p@tcp(h:1)/d", "port"),
+            ("mysql://a b/d", "host"),
+            ("mysql://h/%ff", "UTF-8"),
+            ("mysql://h/d\nx", "line break"),
+            ("mysql://h?sslmod=1", "`sslmod`"),
+            ("mysql://h?ssl-mode=on", "VERIFY_IDENTITY"),
+            ("mysql://h?ssl-mode=disabled&require_ssl=1", "contradict"),
+            ("mysql://h?pool_max=5", "set `max_size`"),
+            ("mysql://h?connect_timeout=5", "`#[pool(..)]`"),
+            ("mysql://h?charset=latin1", "utf8mb4"),
+            ("mysql://h?compression=lots", "compression"),
+        ] {
+            assert!(refusal(url).contains(cause), "{url}: {}", refusal(url));
+        }
+        assert!(refusal(&"a".repeat(MAX_LENGTH + 1)).contains("16 KiB"));
+    }
+
+    #[test]
+    fn no_piece_of_an_unescaped_password_is_ever_shown() {
+        let pieces = [
+            "s3cr", "12", "@", "/", "?", "#", ":", "=", "&", "%", ",", "[",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..20_000 {
+            let password: String = (0..6).map(|_| random.choice(pieces).unwrap()).collect();
+            let url = format!("mysql://user:{password}@host/db");
+            let shown = format!("{:?}", url.parse::<MySql>());
+            assert!(!shown.contains("s3cr"), "{url}: {shown}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! MySQL and MariaDB for pinjam, on [`mysql_async`].
+//!
+//! [`MySql`] is the connector, and [`Query`] runs statements on a pool, a loan or a transaction.
+
+#![forbid(unsafe_code)]
+
+mod blocking;
+mod config;
+mod connection;
+mod connector;
+mod dial;
+mod error;
+mod query;
+mod session;
+mod target;
+mod transaction;
+
+pub use blocking::Blocking;
+pub use config::{MySql, SslMode};
+pub use connection::Connection;
+pub use error::{Error, ErrorKind};
+#[doc(no_inline)]
+pub use mysql_async::prelude::{FromRow, params};
+#[doc(no_inline)]
+pub use mysql_async::{self, Params, Row, Value};
+pub use pool_core::adapter::{Isolation, Secret, ServerLimits};
+pub use query::{Outcome, PoolExt, Query};
+pub use target::Target;
+pub use transaction::{Begin, Transaction};

@@ -1,0 +1,215 @@
+//! Statements, on a pool, a loan or a transaction alike.
+
+use std::panic::Location;
+
+use mysql_async::prelude::FromRow;
+use mysql_async::{FromRowError, Params, Row};
+use pool_core::adapter::{Place, ServerLimits};
+use pool_core::{Lend, Lender, Source};
+
+use crate::session::{LIMITS, Scope, limits};
+use crate::{Begin, Blocking, Connection, Error, Target, Transaction};
+
+/// All that a statement gave.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outcome<T> {
+    /// The rows of its first result.
+    pub rows: Vec<T>,
+    /// The rows that it inserted, changed or deleted.
+    pub rows_affected: u64,
+    /// The first `AUTO_INCREMENT` value that it made.
+    pub last_insert_id: Option<u64>,
+}
+
+/// Runs statements on a pool, a loan or a transaction. On a pool, each call borrows a connection
+/// and returns it.
+///
+/// Parameters are `()`, a tuple for `?`, or [`params!`](crate::params) for `:name`. A row is read
+/// as a single value, a tuple, a [`Row`] or any other [`FromRow`].
+///
+/// ```
+/// use pool_mysql::{Error, Query};
+///
+/// async fn name_of(db: &impl Query, id: u64) -> Result<Option<String>, Error> {
+///     db.query_opt("SELECT name FROM users WHERE id = ?", (id,)).await
+/// }
+/// ```
+///
+/// # Errors
+///
+/// Each method gives the server's error, the pool's, or another of
+/// [`ErrorKind`](crate::ErrorKind). A statement that may have run is never sent again.
+///
+/// # Cancel safety
+///
+/// Any call may be dropped, and its statement may or may not take effect. The same loan's next
+/// call waits for that statement. If the loan is returned instead, the statement is stopped,
+/// unless it is a `COMMIT`.
+pub trait Query: Sync {
+    /// Where the calls go. A type of your own that holds a pool implements only this.
+    fn target(&self) -> Target<'_>;
+
+    /// Prepares one statement, runs it, and gives all that it gave.
+    #[track_caller]
+    fn run<T: FromRow + Send + 'static>(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Outcome<T>, Error>> + Send {
+        self.target().run(Location::caller(), sql, params.into())
+    }
+
+    /// Runs statements separated by `;`, up to the first that fails, and drops their rows. They
+    /// are not prepared, so never build the text from input.
+    #[track_caller]
+    fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
+        self.target().batch(Location::caller(), sql)
+    }
+
+    /// Gives all the rows.
+    #[track_caller]
+    fn query<T: FromRow + Send + 'static>(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
+        let outcome = self.run(sql, params);
+        async { Ok(outcome.await?.rows) }
+    }
+
+    /// Gives the only row. None, or more than one, is an error.
+    #[track_caller]
+    fn query_one<T: FromRow + Send + 'static>(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<T, Error>> + Send {
+        let rows = self.query(sql, params);
+        async {
+            let only = <[T; 1]>::try_from(rows.await?);
+            (only.map(|[row]| row)).map_err(|rows| Error::row_count("one row", rows.len()))
+        }
+    }
+
+    /// Gives the only row, if there is one. More than one is an error.
+    #[track_caller]
+    fn query_opt<T: FromRow + Send + 'static>(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Option<T>, Error>> + Send {
+        let rows = self.query(sql, params);
+        async {
+            let mut rows = rows.await?;
+            match rows.len() {
+                0 | 1 => Ok(rows.pop()),
+                more => Err(Error::row_count("at most one row", more)),
+            }
+        }
+    }
+
+    /// Gives the number of rows that the statement inserted, changed or deleted.
+    #[track_caller]
+    fn execute(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<u64, Error>> + Send {
+        let outcome = self.run::<Unread>(sql, params);
+        async { Ok(outcome.await?.rows_affected) }
+    }
+
+    /// Gives the first `AUTO_INCREMENT` value that the statement made. A later
+    /// `SELECT LAST_INSERT_ID()` on a pool would ask another session.
+    #[track_caller]
+    fn insert(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Option<u64>, Error>> + Send {
+        let outcome = self.run::<Unread>(sql, params);
+        async { Ok(outcome.await?.last_insert_id) }
+    }
+
+    /// Asks the server how many connections it allows, to all and to this user, and how many it
+    /// has.
+    fn server_limits(&self) -> impl Future<Output = Result<ServerLimits, Error>> + Send {
+        const USED: &str = "SHOW GLOBAL STATUS LIKE 'Threads_connected'";
+        async {
+            let (all, own) = self.query_one(&format!("SELECT {LIMITS}"), ()).await?;
+            let (_, used): (String, usize) = self.query_one(USED, ()).await?;
+            Ok(ServerLimits {
+                used,
+                ..limits(all, own)
+            })
+        }
+    }
+
+    /// The same calls for a thread, which needs no runtime of its own.
+    fn blocking(&self) -> Blocking<&Self> {
+        Blocking(self)
+    }
+}
+
+impl<S> Query for S
+where
+    S: Source<Connector: Lend<Resource = Connection>> + Sync + ?Sized,
+{
+    fn target(&self) -> Target<'_> {
+        let (place, scope) = (Place::of(self), Scope::Loan);
+        Target { place, scope }
+    }
+}
+
+impl Query for Connection {
+    fn target(&self) -> Target<'_> {
+        let (place, scope) = (Place::given(self), Scope::Loan);
+        Target { place, scope }
+    }
+}
+
+/// What a pool can do and a single connection cannot.
+pub trait PoolExt {
+    /// Borrows a connection and begins a transaction, which keeps the loan until it ends.
+    ///
+    /// # Errors
+    ///
+    /// The pool's or the server's.
+    #[track_caller]
+    fn begin(&self) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
+        self.begin_with(Begin::new())
+    }
+
+    /// Like [`begin`](Self::begin), with an isolation level or read-only.
+    ///
+    /// # Errors
+    ///
+    /// The pool's or the server's.
+    #[track_caller]
+    fn begin_with(
+        &self,
+        modes: impl Into<Begin>,
+    ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send;
+}
+
+impl<C: Lend<Resource = Connection>> PoolExt for Lender<C> {
+    fn begin_with(
+        &self,
+        modes: impl Into<Begin>,
+    ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
+        let begun = self.target().begin(Location::caller(), modes.into());
+        async {
+            let loan = begun.await?.into_loan().expect("a pool lends");
+            Ok(Transaction::begun(loan))
+        }
+    }
+}
+
+/// A row that nobody asked for.
+struct Unread;
+
+impl FromRow for Unread {
+    fn from_row_opt(_: Row) -> Result<Self, FromRowError> {
+        Ok(Self)
+    }
+}

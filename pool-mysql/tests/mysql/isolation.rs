@@ -1,0 +1,224 @@
+//! Nothing of one borrower reaches the next.
+
+use pool_mysql::mysql_async::prelude::Queryable;
+use pool_mysql::mysql_async::{ChangeUserOpts, TxOpts};
+use pool_mysql::{ErrorKind, MySql, Query};
+use testkit::Proxy;
+use testkit::mysql::{MySqlServer, is_mariadb, url};
+
+use crate::{Fixture, builder, patient, session_id, text, until};
+
+#[tokio::test]
+async fn every_kind_of_session_state_is_cleared_on_the_same_connection() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    let id = session_id(&db).await;
+    for (change, reading) in [
+        ("SET @secret = 1", "@secret"),
+        ("SET sql_mode = 'ANSI'", "@@sql_mode"),
+        ("SET time_zone = '+05:00'", "@@time_zone"),
+        ("SET autocommit = 0", "@@autocommit"),
+        ("SET NAMES latin1", "@@character_set_client"),
+        (
+            "SET character_set_results = NULL",
+            "@@character_set_results",
+        ),
+        (
+            "SET collation_connection = utf8mb4_bin",
+            "@@collation_connection",
+        ),
+        ("SET timestamp = 86400", "NOW() > '2000-01-01'"),
+        ("USE app", "DATABASE()"),
+        ("DO GET_LOCK('isolation', 0)", "IS_FREE_LOCK('isolation')"),
+        ("DO LAST_INSERT_ID(7)", "LAST_INSERT_ID()"),
+        (
+            "CREATE TEMPORARY TABLE t (id INT)",
+            "SELECT COUNT(*) FROM t",
+        ),
+        ("BEGIN; DELETE FROM t", "SELECT COUNT(*) FROM t"),
+        ("XA START 'x'; DELETE FROM t", "SELECT COUNT(*) FROM t"),
+    ] {
+        let before = text(&db, reading).await;
+        let conn = db.acquire().await.unwrap();
+        conn.batch_execute(change).await.unwrap();
+        assert_ne!(text(&conn, reading).await, before, "{change} shows");
+        drop(conn);
+        assert_eq!(text(&db, reading).await, before, "{change} is undone");
+    }
+    for (change, usage, works_after) in [
+        ("PREPARE p FROM 'DO 1'", "EXECUTE p", false),
+        ("HANDLER t OPEN", "HANDLER t READ FIRST", false),
+        ("LOCK TABLES t READ", "UPDATE t SET n = 1", true),
+        (
+            "SET SESSION TRANSACTION READ ONLY",
+            "UPDATE t SET n = 2",
+            true,
+        ),
+        ("SET TRANSACTION READ ONLY", "UPDATE t SET n = 3", true),
+    ] {
+        db.batch_execute(change).await.unwrap();
+        let outcome = db.batch_execute(usage).await;
+        assert_eq!(outcome.is_ok(), works_after, "{change}: {outcome:?}");
+    }
+    assert_eq!(session_id(&db).await, id);
+}
+
+#[tokio::test]
+async fn the_role_goes_back_to_none_or_to_the_default_one() {
+    let server = MySqlServer::shared();
+    server.create_user("actor", "pw");
+    server.sql(
+        "CREATE ROLE `every``day`, auditor; GRANT SELECT ON mysql.* TO auditor;
+         GRANT `every``day` TO actor; GRANT auditor TO actor",
+    );
+    let default_role = match is_mariadb() {
+        true => "SET DEFAULT ROLE `every``day` FOR actor",
+        false => "SET DEFAULT ROLE `every``day` TO actor",
+    };
+    for preparation in ["DO 1", default_role] {
+        server.sql(preparation);
+        let mysql: MySql = server.url().parse().unwrap();
+        let db = patient(mysql.user("actor").password("pw")).build().unwrap();
+        let (id, role) = (session_id(&db).await, text(&db, "CURRENT_ROLE()").await);
+        assert_eq!(role.contains("day"), preparation == default_role);
+
+        let privileged = "SELECT COUNT(*) FROM mysql.db";
+        let script = format!("SET ROLE auditor; {privileged}");
+        db.batch_execute(&script).await.unwrap();
+        let refusal = db.batch_execute(privileged).await.unwrap_err();
+        assert_eq!(refusal.code(), Some(1142));
+        assert_eq!(text(&db, "CURRENT_ROLE()").await, role);
+        assert_eq!(session_id(&db).await, id);
+    }
+}
+
+#[tokio::test]
+async fn text_and_autocommit_hold_whatever_the_servers_defaults_are() {
+    let server = MySqlServer::builder().setting("character-set-server", "latin1");
+    let server = server.setting("autocommit", "0").start();
+    let odd = String::from("test `é日'");
+    server.sql(&format!("CREATE DATABASE `{}`", odd.replace('`', "``")));
+    let mysql: MySql = server.url().parse().unwrap();
+    let db = patient(mysql.database(&odd)).build().unwrap();
+    for _ in 0..3 {
+        let sql = "SELECT CHAR_LENGTH('é😀'), ?, DATABASE(), @@autocommit";
+        let row: (u8, String, String, u8) = db.query_one(sql, ("é😀",)).await.unwrap();
+        assert_eq!(row, (2, "é😀".into(), odd.clone(), 1));
+        db.batch_execute("USE app").await.unwrap();
+    }
+    assert_eq!(db.stats().created, 1);
+}
+
+#[tokio::test]
+async fn the_pools_own_settings_outlast_a_reset() {
+    let fixture = Fixture::new();
+    for (options, reading, expected) in [
+        ("time_zone=+03:00", "@@time_zone", "+03:00"),
+        (
+            "collation=utf8mb4_bin",
+            "@@collation_connection",
+            "utf8mb4_bin",
+        ),
+    ] {
+        let url = format!("{}?{options}", fixture.url());
+        let db = builder(&url).build().unwrap();
+        for _ in 0..3 {
+            assert_eq!(text(&db, reading).await, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_read_only_pool_is_refused_writes_by_the_server() {
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url()).read_only().build().unwrap();
+    for _ in 0..2 {
+        let refusal = db.execute("DELETE FROM t", ()).await.unwrap_err();
+        assert_eq!(refusal.code(), Some(1792));
+        let escape = "SET SESSION TRANSACTION READ WRITE";
+        db.batch_execute(escape).await.unwrap();
+    }
+    assert_eq!((fixture.ids(), db.stats().created), ("1,2".into(), 1));
+}
+
+#[tokio::test]
+async fn a_session_that_cannot_be_restored_is_replaced() {
+    let server = MySqlServer::shared();
+    let db = builder(&url(server.port(), "")).build().unwrap();
+    db.batch_execute("USE app").await.unwrap();
+    assert_eq!(text(&db, "DATABASE()").await, "NULL");
+
+    server.create_user("stranger", "pw");
+    let stranger = ChangeUserOpts::new().with_user(Some("stranger".into()));
+    let mut conn = db.acquire().await.unwrap();
+    let driver = conn.driver().await.unwrap();
+    (driver
+        .change_user(stranger.with_pass(Some("pw".into())))
+        .await)
+        .unwrap();
+    drop(conn);
+    assert_eq!(text(&db, "CURRENT_USER()").await, "pinjam@%");
+}
+
+#[tokio::test]
+async fn a_lock_goes_at_the_return_though_nobody_borrows() {
+    let fixture = Fixture::new();
+    for db in [
+        fixture.pool(),
+        builder(&fixture.url()).no_reset().build().unwrap(),
+    ] {
+        let conn = db.acquire().await.unwrap();
+        conn.batch_execute("BEGIN; UPDATE t SET n = 9")
+            .await
+            .unwrap();
+        drop(conn);
+        assert_eq!(fixture.sql("SELECT MAX(n) FROM t FOR UPDATE"), "0");
+        assert_eq!(db.stats().returned_in_transaction, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_transaction_is_seen_even_behind_an_error() {
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url()).no_reset().build().unwrap();
+    let failure = db.batch_execute("SET @kept = 1; BEGIN; DELETE FROM t; nonsense");
+    assert_eq!(failure.await.unwrap_err().kind(), ErrorKind::Server);
+    assert_eq!(text(&db, "SELECT COUNT(*) FROM t").await, "2");
+    assert_eq!(text(&db, "@kept").await, "1");
+    assert_eq!(db.stats().returned_in_transaction, 1);
+}
+
+#[tokio::test]
+async fn the_drivers_own_transactions_do_not_reach_the_next_borrower() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    for forgets in [false, true, false] {
+        let mut conn = db.acquire().await.unwrap();
+        let driver = conn.driver().await.unwrap();
+        let mut transaction = driver.start_transaction(TxOpts::new()).await.unwrap();
+        transaction.query_drop("DELETE FROM t").await.unwrap();
+        assert_eq!(transaction.affected_rows(), 2);
+        if forgets {
+            std::mem::forget(transaction);
+        }
+    }
+    assert_eq!(db.stats().created, 2);
+}
+
+#[tokio::test]
+async fn a_loan_costs_only_the_round_trips_that_it_must() {
+    let fixture = Fixture::new();
+    let proxy = Proxy::start(fixture.server.port());
+    let url = url(proxy.port(), &fixture.database);
+    for (builder, each) in [(builder(&url), 4), (builder(&url).no_reset(), 1)] {
+        let db = builder.validate_after(crate::PATIENCE).build().unwrap();
+        let mut counts = Vec::new();
+        for _ in 0..3 {
+            session_id(&db).await;
+            drop(db.acquire().await.unwrap());
+            until("the connection rests", || db.stats().idle == 1).await;
+            counts.push(proxy.round_trips());
+        }
+        assert_eq!(counts[2] - counts[1], each);
+    }
+}
