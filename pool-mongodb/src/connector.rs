@@ -1,11 +1,13 @@
 //! The pool's hooks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use mongodb::error::ErrorKind;
 use parking_lot::Mutex;
 use pool_core::adapter::{Connections, DriverPool};
 use pool_core::{BoxError, ConfigError, Connector, Lend, PoolOption, Returned, Settings};
+use tokio::time::timeout;
 
 use crate::ledger::Ledger;
 use crate::link::Link;
@@ -15,6 +17,7 @@ use crate::{Handle, MONITORS, MongoDb};
 pub(crate) struct Shared {
     settings: Settings,
     ledger: Arc<Ledger>,
+    /// No client is dropped under this lock: that emits events, and a listener may call the pool.
     current: Mutex<Current>,
 }
 
@@ -46,7 +49,6 @@ impl Shared {
             _ => {
                 let link = Arc::new(Link::new(options, &self.settings, &self.ledger)?);
                 let dead = std::mem::replace(&mut *current, Current::Open(Arc::clone(&link)));
-                // Dropping a client emits events, and a listener may call the pool.
                 drop(current);
                 drop(dead);
                 Ok(link)
@@ -173,7 +175,16 @@ impl Connector for MongoDb {
             .as_ref()
             .ok_or("`MongoDb` connects only in a pool")?;
         let link = shared.open(self).await?;
-        link.ping().await?;
+        // Just ahead of the pool's own deadline, whose error could not say that there is no primary.
+        let limit = shared.settings.limits.connect_timeout.duration();
+        let patience = limit.map_or(Duration::MAX, |limit| limit - limit / 10);
+        let unanswered = |_| {
+            format!(
+                "no suitable server answered in time, among {}",
+                link.topology()
+            )
+        };
+        timeout(patience, link.ping()).await.map_err(unanswered)??;
         link.settle_in().await?;
         Ok(Handle(link))
     }

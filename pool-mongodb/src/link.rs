@@ -105,6 +105,10 @@ impl Link {
         )
     }
 
+    pub fn topology(&self) -> String {
+        self.reach.topology()
+    }
+
     pub fn mark_cleared(&self) {
         self.roll.mark_cleared();
     }

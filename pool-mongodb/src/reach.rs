@@ -18,6 +18,7 @@ pub(crate) struct Reach {
     /// Whether every server is silent, for checkouts to read without the lock.
     lost: AtomicBool,
     losses: broadcast::Sender<Error>,
+    topology: Mutex<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,12 +35,18 @@ impl Reach {
             servers: Mutex::default(),
             lost: AtomicBool::new(false),
             losses: broadcast::Sender::new(1),
+            topology: Mutex::default(),
         }
     }
 
     #[inline]
     pub fn is_lost(&self) -> bool {
         self.lost.load(Relaxed)
+    }
+
+    /// The servers and their roles, in the driver's words.
+    pub fn topology(&self) -> String {
+        self.topology.lock().clone()
     }
 
     /// The error of the next heartbeat that leaves every server silent. An earlier one would not
@@ -66,6 +73,9 @@ impl Reach {
             SdamEvent::ServerClosed(event) => self.change(|servers| {
                 servers.remove(&event.address);
             }),
+            SdamEvent::TopologyDescriptionChanged(event) => {
+                *self.topology.lock() = event.new_description.to_string();
+            }
             SdamEvent::ServerHeartbeatSucceeded(event) => {
                 self.beat(&event.server_address, Pulse::Answers);
             }

@@ -93,3 +93,36 @@ fn a_pool_outlives_the_runtime_that_first_used_it() {
     assert_eq!(stats.created, 2);
     assert!(stats.closed >= 1, "{stats:?}");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deployment_with_no_suitable_server_is_described() {
+    let builder = builder(&MongoServer::shared().url("test?replicaSet=missing"));
+    let pool = builder
+        .connect_timeout(Duration::from_secs(5))
+        .build()
+        .unwrap();
+    let error = pool.warm_up().await.unwrap_err().to_string();
+    assert!(
+        error.contains("no suitable server") && error.contains("NoPrimary"),
+        "{error}"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_password_fails_the_caller_within_a_second_and_is_not_shown() {
+    let url = MongoServer::shared()
+        .url("test")
+        .replace("//", "//app:hunter2@");
+    let (pool, log) = Log::watch(builder(&url));
+    let start = Instant::now();
+    let error = pool.acquire().await.unwrap_err();
+    assert!(start.elapsed() < Duration::from_secs(1));
+    assert_eq!(error.kind(), ErrorKind::ConnectFailed);
+    let text = format!("{error:?} {:?}", pool.connector());
+    assert!(
+        text.contains("Authentication failed") && !text.contains("hunter2"),
+        "{text}"
+    );
+    assert!(log.has(Closed(1, CloseReason::ConnectFailed)));
+    assert_eq!((pool.stats().size, pool.stats().created), (0, 0));
+}

@@ -1,4 +1,5 @@
 use std::fs;
+use std::time::Duration;
 
 use pool_core::ErrorKind;
 use pool_mongodb::bson::{Document, doc};
@@ -65,7 +66,7 @@ async fn a_forgotten_transaction_is_aborted_and_leaves_no_lock() {
     let orders = mongo.collection("orders");
     assert_eq!(orders.count_documents(doc! {}).await.unwrap(), 1);
     let same_key = orders.insert_one(doc! { "_id": 2 }).into_future();
-    let within = std::time::Duration::from_secs(30);
+    let within = Duration::from_secs(30);
     tokio::time::timeout(within, same_key)
         .await
         .expect("still locked")
