@@ -6,5 +6,6 @@ mod derived;
 mod events;
 mod faults;
 mod limits;
+mod replica_set;
 mod support;
 mod usage;

@@ -1,9 +1,7 @@
 use std::fs;
-use std::time::Duration;
 
 use pool_core::ErrorKind;
 use pool_mongodb::bson::{Document, doc};
-use pool_mongodb::driver::Client;
 use testkit::Authority;
 use testkit::mongodb::MongoServer;
 
@@ -30,47 +28,6 @@ async fn a_task_on_a_single_thread_is_served_and_try_acquire_lends_what_is_idle(
     assert_eq!(pool.try_acquire().unwrap_err().kind(), ErrorKind::NotReady);
     ping(&pool).await;
     drop(pool.try_acquire().unwrap());
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_forgotten_transaction_is_aborted_and_leaves_no_lock() {
-    let server = MongoServer::start(&["--replSet=one"]);
-    let direct = Client::with_uri_str(server.url("?directConnection=true"))
-        .await
-        .unwrap();
-    let members = [doc! { "_id": 0, "host": format!("127.0.0.1:{}", server.port()) }];
-    let initiate = doc! { "replSetInitiate": { "_id": "one", "members": members.as_slice() } };
-    direct
-        .database("admin")
-        .run_command(initiate)
-        .await
-        .unwrap();
-
-    let pool = builder(&server.url("shop?replicaSet=one"))
-        .max_size(1)
-        .build()
-        .unwrap();
-    {
-        let mongo = pool.acquire().await.unwrap();
-        let orders = mongo.collection("orders");
-        orders.insert_one(doc! { "_id": 1 }).await.unwrap();
-        let mut session = mongo.start_session().await.unwrap();
-        session.start_transaction().await.unwrap();
-        orders
-            .insert_one(doc! { "_id": 2 })
-            .session(&mut session)
-            .await
-            .unwrap();
-    }
-    let mongo = pool.acquire().await.unwrap();
-    let orders = mongo.collection("orders");
-    assert_eq!(orders.count_documents(doc! {}).await.unwrap(), 1);
-    let same_key = orders.insert_one(doc! { "_id": 2 }).into_future();
-    let within = Duration::from_secs(30);
-    tokio::time::timeout(within, same_key)
-        .await
-        .expect("still locked")
-        .unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
