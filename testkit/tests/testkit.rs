@@ -70,6 +70,10 @@ fn a_server_in_a_static_ends_when_its_process_is_killed() {
     let dir = lines.next().unwrap().unwrap();
     let lock_file = std::fs::read_to_string(format!("{dir}/data/postmaster.pid")).unwrap();
     let mut session = dial(lock_file.lines().nth(3).unwrap().parse().unwrap()).unwrap();
+    // A server that is shutting down waits for a silent newcomer, so have it answer first.
+    let ssl_request = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
+    session.write_all(&ssl_request).unwrap();
+    session.read_exact(&mut [0]).unwrap();
 
     victim.kill().unwrap();
     victim.wait().unwrap();

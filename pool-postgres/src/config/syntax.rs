@@ -111,12 +111,18 @@ fn parse_keywords(mut text: &str) -> Result<Pairs, ConfigError> {
     let mut pairs = Pairs::new();
     while !text.is_empty() {
         let (key, rest) = (text.split_once('='))
-            .map(|(key, rest)| (key.trim_ascii_end(), rest.trim_ascii_start()))
+            .map(|(key, rest)| (key.trim_ascii_end(), rest))
             .filter(|(key, _)| !key.contains(|c: char| c.is_ascii_whitespace()))
             .ok_or_else(|| malformed(
                 "it is neither a `postgres://` URL nor `key=value` pairs, in which a value with spaces needs 'quotes'",
             ))?;
-        let (value, rest) = take_value(rest)?;
+        // libpq would read `user= password=..` as a user's name, which errors then show.
+        if rest.starts_with(|c: char| c.is_ascii_whitespace()) && is_parameter(rest) {
+            return Err(malformed(
+                "a key has no value before the next key: write an empty one as ''",
+            ));
+        }
+        let (value, rest) = take_value(rest.trim_ascii_start())?;
         pairs.push((key.to_owned(), value));
         text = rest.trim_ascii_start();
     }

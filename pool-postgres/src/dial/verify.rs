@@ -13,8 +13,8 @@ use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::{Decode, Encode};
-use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
+use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
 use x509_cert::{Certificate, TbsCertificate};
 
 /// The authorities that a certificate has to come from.
@@ -67,10 +67,16 @@ impl Trust {
     fn check_name(
         &self,
         certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
     ) -> Result<(), Error> {
-        // Public authorities do not vouch for a common name.
-        if !self.own.is_empty() && has_only_common_name(&parse(certificate)?, name) {
+        // Public authorities do not vouch for a common name, and the check of the chain does not
+        // hold it to an authority's name constraints.
+        if !self.own.is_empty()
+            && has_only_common_name(&parse(certificate)?, name)
+            && self.own.iter().all(is_unconstrained)
+            && intermediates.iter().all(is_unconstrained)
+        {
             return Ok(());
         }
         verify_server_name(&ParsedCertificate::try_from(certificate)?, name)
@@ -97,7 +103,7 @@ impl ServerCertVerifier for Verifier {
         if let Some(trust) = &self.trust {
             trust.check_issuer(certificate, intermediates, name, now)?;
             if self.check_name {
-                trust.check_name(certificate, name)?;
+                trust.check_name(certificate, intermediates, name)?;
             }
         }
         Ok(ServerCertVerified::assertion())
@@ -131,6 +137,10 @@ impl ServerCertVerifier for Verifier {
 fn parse(certificate: &CertificateDer<'_>) -> Result<TbsCertificate, CertificateError> {
     let parsed = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
     Ok(parsed.tbs_certificate)
+}
+
+fn is_unconstrained(authority: &CertificateDer<'_>) -> bool {
+    parse(authority).is_ok_and(|fields| matches!(fields.get::<NameConstraints>(), Ok(None)))
 }
 
 fn check_dates(fields: &TbsCertificate, now: UnixTime) -> Result<(), Error> {
