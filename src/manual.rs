@@ -6,3 +6,7 @@ mod readme {}
 #[cfg(all(feature = "derive", feature = "mongodb"))]
 #[doc = include_str!("../docs/mongodb.md")]
 mod mongodb {}
+
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/postgres-connecting.md")]
+mod postgres_connecting {}
