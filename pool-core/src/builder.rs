@@ -15,7 +15,10 @@ pub trait Assemble: Source + Sized {
 }
 
 /// A pool type whose limits come from its builder, not from a derive.
-#[diagnostic::on_unimplemented(note = "a derived pool takes its limits from `#[pool(..)]`")]
+#[diagnostic::on_unimplemented(
+    message = "a derived pool takes its limits from `#[pool(..)]`, not from its builder",
+    label = "for a value known only at run time, mark a field with this name"
+)]
 pub trait Tunable: Assemble {}
 
 /// All that a pool is made of, checked.
@@ -118,13 +121,14 @@ impl<P: Assemble> Builder<P> {
 macro_rules! setters {
     ($kind:ident($type:ty): $($(#[$doc:meta])* $name:ident $option:ident,)*) => {$(
         $(#[$doc])*
-        pub fn $name(self, $name: $type) -> Self {
+        pub fn $name(self, $name: $type) -> Self where P: Tunable {
             self.set(PoolOption::$option, Value::$kind($name.into()))
         }
     )*};
 }
 
-impl<P: Tunable> Builder<P> {
+// The bound is on each method, as only there does the compiler show our message for it.
+impl<P: Assemble> Builder<P> {
     setters! { Count(usize):
         /// The most resources, counting those being opened and closed. Default 10.
         max_size MaxSize,
@@ -158,20 +162,29 @@ impl<P: Tunable> Builder<P> {
     }
 
     /// The share of the server that `max_size` must fit, now and after any resize.
-    pub fn budget(self, budget: Budget) -> Self {
+    pub fn budget(self, budget: Budget) -> Self
+    where
+        P: Tunable,
+    {
         self.set(PoolOption::Server, Value::Count(budget.server))
             .set(PoolOption::Reserved, Value::Count(budget.reserved))
             .set(PoolOption::Instances, Value::Count(budget.instances))
     }
 
     /// Has the connector make the server refuse writes.
-    pub fn read_only(self) -> Self {
+    pub fn read_only(self) -> Self
+    where
+        P: Tunable,
+    {
         self.set(PoolOption::ReadOnly, Value::Switch(true))
     }
 
     /// Tells the connector not to clear the session between borrowers, like the derive's
     /// `reset = none`. An open transaction is still ended.
-    pub fn no_reset(self) -> Self {
+    pub fn no_reset(self) -> Self
+    where
+        P: Tunable,
+    {
         self.set(PoolOption::Reset, Value::Switch(false))
     }
 

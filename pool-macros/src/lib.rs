@@ -7,11 +7,11 @@
 
 mod expand;
 mod field;
-mod from_env;
 mod item;
 mod model;
 mod names;
 mod report;
+mod supply;
 mod tokens;
 mod value;
 

@@ -3,12 +3,13 @@
 use proc_macro2::{Ident, Span};
 use quote::format_ident;
 use syn::ext::IdentExt;
-use syn::{Data, DeriveInput, Error, ExprPath, LitStr, Path, Type, parse_quote};
+use syn::{Data, DeriveInput, ExprPath, LitStr, Path, Type, parse_quote};
 
 use crate::field::Field;
 use crate::item::{Item, Items};
 use crate::names::{BUDGET, COUNTS, FIELD_ROLES, MODIFIERS, STRUCT_ONLY, TIMES, advise};
 use crate::report::{Report, refuse};
+use crate::supply::Supply;
 use crate::tokens::last_segment;
 use crate::value::{self, Value};
 
@@ -24,14 +25,6 @@ pub struct Model<'a> {
     hooks: Vec<(&'static str, Option<ExprPath>)>,
     /// The options that unknown or misplaced ones were probably meant to be.
     meant: Vec<&'static str>,
-}
-
-/// Where resources come from.
-pub enum Supply<'a> {
-    Connector(&'a Ident, &'a Type),
-    Own(Box<Type>),
-    /// The error goes where the connector's type would, which silences all that depends on it.
-    Unknown(Error),
 }
 
 /// A limit, or a part of the budget.
@@ -72,7 +65,7 @@ impl<'a> Model<'a> {
                 .and_then(|it| report.take(it.value("a path, without quotes"))))
             .unwrap_or_else(|| parse_quote!(::pinjam)),
             blocking: blocking || !cfg!(feature = "tokio"),
-            supply: supply(input, &items, &fields, report).unwrap_or_else(Supply::Unknown),
+            supply: Supply::read(input, &items, &fields, &meant, report),
             limits: Vec::new(),
             fields,
             items,
@@ -100,6 +93,12 @@ impl<'a> Model<'a> {
 
     pub fn limit(&self, option: &str) -> Option<&Limit<'a>> {
         self.limits.iter().find(|limit| limit.option == option)
+    }
+
+    /// The limit that a field supplies, unless another field or the struct already does.
+    pub fn limit_of(&self, field: &Field) -> Option<&Limit<'a>> {
+        let is_its = |limit: &&Limit| limit.field.is_some_and(|(name, _)| name == field.name);
+        self.limits.iter().find(is_its)
     }
 
     pub fn reads_variables(&self) -> bool {
@@ -230,8 +229,9 @@ fn read_items(input: &DeriveInput, meant: &mut Vec<&'static str>, report: &mut R
         } else if let Some(part) = among(BUDGET) {
             report.add(&item.key, format!("`{name}` belongs inside `budget(..)`"));
             meant.push(part);
-        } else if among(&[FIELD_ROLES, MODIFIERS].concat()).is_some() {
+        } else if let Some(misplaced) = among(&[FIELD_ROLES, MODIFIERS].concat()) {
             report.add(&item.key, format!("`{name}` belongs on a field"));
+            meant.extend(Some(misplaced).filter(|it| *it == "connector"));
         } else {
             let advice = advise(&item, &[COUNTS, TIMES, STRUCT_ONLY]);
             report.add(&item.key, advice.message);
@@ -276,46 +276,4 @@ fn pool_name(input: &DeriveInput, items: &Items, report: &mut Report) -> Ident {
                 .filter(|stem| !stem.is_empty());
             format_ident!("{}Pool", stem.unwrap_or(&config), span = Span::call_site())
         })
-}
-
-fn supply<'a>(
-    input: &DeriveInput,
-    items: &Items,
-    fields: &[Field<'a>],
-    report: &mut Report,
-) -> syn::Result<Supply<'a>> {
-    let Data::Struct(data) = &input.data else {
-        return refuse(&input.ident, "`Pool` can only be derived for a struct");
-    };
-    let unnamed = data.fields.iter().filter(|field| field.ident.is_none());
-    if let Some(marked) = unnamed
-        .flat_map(|it| &it.attrs)
-        .find(|it| it.path().is_ident("pool"))
-    {
-        return refuse(marked, "pool options need named fields");
-    }
-    let mut connectors = fields.iter().filter(|field| field.has_role("connector"));
-    if let Some(Field { name, ty, .. }) = connectors.next() {
-        for second in connectors.filter_map(|field| field.role.as_ref()) {
-            report.add(&second.key, format!("`{name}` is already the connector"));
-        }
-        for (option, what) in [("connect", "how to connect"), ("resource", "what is lent")] {
-            if let Some(item) = items.get(option) {
-                report.add(
-                    item,
-                    format!("`{name}` already says {what}; remove `{option}`"),
-                );
-            }
-        }
-        return Ok(Supply::Connector(name, ty));
-    }
-    match (items.get("resource"), items.get("connect")) {
-        (Some(resource), Some(_)) => resource.value("a type, without quotes").map(Supply::Own),
-        (Some(resource), None) => refuse(&resource.key, "`resource` needs `connect = some_fn`"),
-        (None, Some(connect)) => refuse(&connect.key, "`connect` needs `resource = Type`"),
-        (None, None) => refuse(
-            &input.ident,
-            "say how to connect: mark a field `#[pool(connector)]`, or give `resource` and `connect`",
-        ),
-    }
 }

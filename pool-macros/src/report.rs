@@ -19,6 +19,14 @@ impl Report {
         result.map_err(|error| self.0.push(error)).ok()
     }
 
+    /// Takes the latest error out, for the caller to put somewhere else in the output.
+    pub fn withdraw(&mut self) -> TokenStream {
+        self.0
+            .pop()
+            .map(Error::into_compile_error)
+            .unwrap_or_default()
+    }
+
     pub fn into_tokens(self) -> TokenStream {
         self.0.into_iter().map(Error::into_compile_error).collect()
     }

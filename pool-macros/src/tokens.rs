@@ -1,39 +1,45 @@
 //! Looking into the user's tokens, and pointing the compiler back at them.
 
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
-use quote::{ToTokens, quote_spanned};
+use quote::{ToTokens, quote};
 use syn::{Expr, GenericArgument, Generics, PathArguments, Type};
 
 /// The spans of the first and last tokens. Stable Rust cannot join them, but the compiler does
 /// for an expression that starts with one and ends with the other.
 #[derive(Clone, Copy)]
-pub struct Blame(pub Span, pub Span);
+pub struct Blame {
+    pub first: Span,
+    pub last: Span,
+}
 
 impl Blame {
     pub fn on(tokens: impl ToTokens) -> Self {
         let mut spans = tokens.into_token_stream().into_iter().map(|it| it.span());
         let first = spans.next().unwrap_or_else(Span::call_site);
-        Self(first, spans.last().unwrap_or(first))
+        let last = spans.last().unwrap_or(first);
+        Self { first, last }
     }
 
-    /// `callee(arguments)`, which an error underlines as it would the blamed tokens.
-    pub fn call(self, callee: TokenStream, arguments: TokenStream) -> TokenStream {
-        let mut call = respan(callee, self.0);
-        call.extend(quote_spanned!(self.1=> (#arguments)));
-        call
+    /// The same tokens, which an error now underlines as it would the blamed ones.
+    pub fn cover(self, tokens: TokenStream) -> TokenStream {
+        let mut tokens: Vec<_> = tokens.into_iter().collect();
+        let last = tokens.pop().map(|token| moved(token, self.last));
+        let others = tokens.into_iter().map(|token| moved(token, self.first));
+        others.chain(last).collect()
+    }
+
+    /// `callee(arguments)`, covered. The arguments keep their own spans.
+    pub fn call(self, callee: TokenStream, arguments: impl ToTokens) -> TokenStream {
+        self.cover(quote!(#callee(#arguments)))
     }
 }
 
-/// Moves the outermost tokens to `span`.
-pub fn respan(tokens: impl ToTokens, span: Span) -> TokenStream {
-    let moved = |mut token: TokenTree| {
-        // `$crate` finds its crate by its span.
-        if !matches!(&token, TokenTree::Ident(ident) if ident == "$crate") {
-            token.set_span(span);
-        }
-        token
-    };
-    tokens.into_token_stream().into_iter().map(moved).collect()
+fn moved(mut token: TokenTree, span: Span) -> TokenTree {
+    // `$crate` finds its crate by its span.
+    if !matches!(&token, TokenTree::Ident(ident) if ident == "$crate") {
+        token.set_span(span);
+    }
+    token
 }
 
 /// The first mention of one of a generic struct's parameters, or of `Self`, which has them all.
@@ -53,7 +59,9 @@ pub fn find_generic(tokens: impl ToTokens, generics: &Generics) -> Option<Ident>
 /// Spells out `Self`, for use outside an impl.
 pub fn name_self(tokens: TokenStream, name: &Ident) -> TokenStream {
     let named = |token| match token {
-        TokenTree::Ident(ident) if ident == "Self" => respan(name, ident.span()),
+        TokenTree::Ident(ident) if ident == "Self" => {
+            moved(name.clone().into(), ident.span()).into()
+        }
         TokenTree::Group(group) => {
             regroup(&group, group.delimiter(), name_self(group.stream(), name))
         }

@@ -50,6 +50,8 @@ impl<const UNDOES: bool> FromStr for Fake<UNDOES> {
     }
 }
 
+pool_core::deserialize_from_str!(Fake, "a URL");
+
 impl<const UNDOES: bool> Lend for Fake<UNDOES> {
     type Resource = Session;
     type Error = io::Error;

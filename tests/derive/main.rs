@@ -2,6 +2,12 @@
 
 #![cfg(all(feature = "derive", feature = "tokio"))]
 
-mod fake;
+mod environment;
+#[allow(missing_docs)]
+pub mod fake;
+#[cfg(feature = "serde")]
+mod files;
 mod grammar;
 mod hooks;
+pub mod lints;
+mod rules;

@@ -82,7 +82,7 @@ impl Limits {
     /// The defaults, after they have given way to what was written.
     fn defaults_beside(options: &Options) -> Self {
         let mut default = Self::DEFAULT;
-        if options.nothing_to_validate {
+        if options.own_resource && options.switch(PoolOption::Validate).is_none() {
             (default.validate_after, default.keepalive) = (TimeLimit::Never, TimeLimit::Never);
         }
         let idle = options.time(PoolOption::IdleTimeout);
@@ -99,6 +99,7 @@ impl Limits {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::Value;
 
     #[test]
     fn a_time_that_the_connector_refuses_is_off_by_default() {
@@ -109,5 +110,17 @@ mod tests {
             ..Limits::DEFAULT
         };
         assert_eq!(Limits::of(&options), expected);
+    }
+
+    #[test]
+    fn a_resource_of_ones_own_is_checked_only_if_there_is_a_hook() {
+        let own = Options::NONE.with_own_resource();
+        let unchecked = Limits::of(&own);
+        assert_eq!(
+            [unchecked.validate_after, unchecked.keepalive],
+            [TimeLimit::Never; 2]
+        );
+        let checked = own.with(PoolOption::Validate, Value::Switch(true));
+        assert_eq!(Limits::of(&checked), Limits::DEFAULT);
     }
 }

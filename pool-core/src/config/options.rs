@@ -123,7 +123,7 @@ pub struct Options {
     pub(super) refused: &'static [(PoolOption, &'static str)],
     pub(super) extra_connections: usize,
     pub(super) brings_reset: bool,
-    pub(super) nothing_to_validate: bool,
+    pub(super) own_resource: bool,
 }
 
 impl Options {
@@ -137,7 +137,7 @@ impl Options {
         refused: &[],
         extra_connections: 0,
         brings_reset: true,
-        nothing_to_validate: false,
+        own_resource: false,
     };
 
     /// Writes one option.
@@ -163,10 +163,10 @@ impl Options {
         self
     }
 
-    /// Says that a check would run no hook, so none is made by default.
+    /// Says that there is no connector, so only the user's hooks check and reset.
     #[must_use]
-    pub const fn with_nothing_to_validate(mut self) -> Self {
-        self.nothing_to_validate = true;
+    pub const fn with_own_resource(mut self) -> Self {
+        self.own_resource = true;
         self
     }
 

@@ -209,7 +209,7 @@ impl Options {
     }
 
     const fn reset_undecided(&self) -> Option<Fault> {
-        if self.brings_reset || !matches!(self.value(Reset), Value::Unset) {
+        if (self.brings_reset && !self.own_resource) || !matches!(self.value(Reset), Value::Unset) {
             return None;
         }
         let text = "say what happens between borrowers: `reset = some_fn`, or `reset = none` \

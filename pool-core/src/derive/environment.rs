@@ -5,7 +5,7 @@ use std::env::{self, VarError};
 use std::fmt::Display;
 use std::str::FromStr;
 
-use super::{Config, LimitField, Options, PoolOption, Provenance, Value};
+use super::{Config, Field, Options, PoolOption, Provenance, Value};
 use crate::{ConfigError, TimeLimit};
 
 /// A field that is no limit, and can be read from a variable.
@@ -62,8 +62,9 @@ impl Environment {
     }
 
     /// A limit: from its variable, or else its `default`.
-    pub fn limit<T: LimitField>(
+    pub fn limit<T>(
         &mut self,
+        field: &Field<T>,
         option: PoolOption,
         variable: Option<&'static str>,
     ) -> Option<T> {
@@ -73,17 +74,17 @@ impl Environment {
         };
         let Some(variable) = variable else {
             self.options = self.options.with(option, fallback);
-            return T::from_value(fallback);
+            return (field.from_value)(fallback);
         };
         let source = Provenance::Variable(variable);
         self.options = self.options.with(option, Value::Pending);
         let Some(text) = self.text(variable)? else {
-            let field = T::from_value(fallback).or_else(|| self.missing(variable))?;
+            let field = (field.from_value)(fallback).or_else(|| self.missing(variable))?;
             self.options = self.options.with(option, fallback);
             return Some(field);
         };
-        let value = self.accept(source, parse_limit(option, &text, T::IS_TIME))?;
-        let field = T::from_value(value).ok_or_else(|| {
+        let value = self.accept(source, parse_limit(option, &text, field.is_time))?;
+        let field = (field.from_value)(value).ok_or_else(|| {
             let name = option.name();
             format!("`{name}` cannot be `never`, as its field is a `Duration`, not a `TimeLimit`")
         });

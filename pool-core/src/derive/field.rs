@@ -5,12 +5,42 @@ use std::time::Duration;
 use super::Value;
 use crate::TimeLimit;
 
-/// A field that supplies a limit.
-pub trait LimitField: Sized {
-    /// Whether the limit is a length of time, not a number.
-    const IS_TIME: bool;
+/// Converts between a limit and a field of type `T`.
+pub struct Field<T> {
+    pub(super) is_time: bool,
+    pub(super) from_value: fn(Value) -> Option<T>,
+    to_value: fn(&T) -> Value,
+}
 
-    /// The field as a limit.
+impl<T> Field<T> {
+    const fn new(is_time: bool) -> Self
+    where
+        T: LimitField,
+    {
+        Self {
+            is_time,
+            from_value: T::from_value,
+            to_value: T::to_value,
+        }
+    }
+
+    /// The limit that `field` supplies.
+    pub fn value(&self, field: &T) -> Value {
+        (self.to_value)(field)
+    }
+}
+
+/// A field that supplies a number.
+pub const fn count_field<T: CountField>() -> Field<T> {
+    Field::new(false)
+}
+
+/// A field that supplies a length of time.
+pub const fn time_field<T: TimeField>() -> Field<T> {
+    Field::new(true)
+}
+
+pub trait LimitField: Sized {
     fn to_value(&self) -> Value;
 
     /// The field for a limit, if it can hold that one.
@@ -18,8 +48,6 @@ pub trait LimitField: Sized {
 }
 
 impl LimitField for usize {
-    const IS_TIME: bool = false;
-
     fn to_value(&self) -> Value {
         Value::Count(*self)
     }
@@ -33,8 +61,6 @@ impl LimitField for usize {
 }
 
 impl LimitField for TimeLimit {
-    const IS_TIME: bool = true;
-
     fn to_value(&self) -> Value {
         Value::Time(*self)
     }
@@ -48,8 +74,6 @@ impl LimitField for TimeLimit {
 }
 
 impl LimitField for Duration {
-    const IS_TIME: bool = true;
-
     fn to_value(&self) -> Value {
         Value::Time((*self).into())
     }
@@ -61,8 +85,6 @@ impl LimitField for Duration {
 
 /// `None` leaves the option unset.
 impl<T: LimitField> LimitField for Option<T> {
-    const IS_TIME: bool = T::IS_TIME;
-
     fn to_value(&self) -> Value {
         self.as_ref().map_or(Value::Unset, T::to_value)
     }
@@ -101,18 +123,6 @@ impl TimeField for Duration {}
 impl TimeField for TimeLimit {}
 #[diagnostic::do_not_recommend]
 impl TimeField for Option<TimeLimit> {}
-
-impl Value {
-    /// The value of a field that supplies a number.
-    pub fn of_count<T: CountField>(field: &T) -> Self {
-        field.to_value()
-    }
-
-    /// The value of a field that supplies a length of time.
-    pub fn of_time<T: TimeField>(field: &T) -> Self {
-        field.to_value()
-    }
-}
 
 /// A constant length of time, of any type that can be one. A trait would not be const.
 pub struct Time<T>(pub T);

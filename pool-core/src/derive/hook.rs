@@ -1,11 +1,15 @@
 //! A user's function, plain or async, in one shape.
 //!
 //! The two are told apart by what they return. The marker parameters keep the impls from
-//! overlapping, and are always inferred.
+//! overlapping, and are always inferred. Both impls are blanket ones, as otherwise the compiler would
+//! take any wrong type for a future, and say so.
 
+use std::marker::PhantomData;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use super::flavor::{Connects, Runs};
+use super::{Config, Resource};
 use crate::BoxError;
 
 /// The error of a derived pool's hooks, whose own error types the macro cannot name.
@@ -54,7 +58,13 @@ impl Hook for () {
     }
 }
 
-pub(super) struct Call<F, M>(pub F, pub std::marker::PhantomData<fn() -> M>);
+/// Wraps a call of the user's `setup`, `validate` or `reset`, for a pool of the flavor `F`.
+#[inline]
+pub fn hook<F, O: Outcome<M> + Send, M: Runs<F>>(call: impl FnOnce() -> O + Send) -> impl Hook {
+    Call(call, PhantomData)
+}
+
+struct Call<F, M>(F, PhantomData<fn() -> M>);
 
 impl<F: FnOnce() -> O + Send, O: Outcome<M> + Send, M> Hook for Call<F, M> {
     #[inline]
@@ -74,6 +84,31 @@ pub struct Now;
 /// Marks what an async function returns.
 pub struct Later;
 
+/// What a function that is to give a `T` ends with.
+pub trait Answer<T> {
+    type Error: Into<BoxError>;
+
+    fn into_result(self) -> Result<T, Self::Error>;
+}
+
+impl Answer<()> for () {
+    type Error = std::convert::Infallible;
+
+    #[inline]
+    fn into_result(self) -> Result<(), Self::Error> {
+        Ok(())
+    }
+}
+
+impl<T, E: Into<BoxError>> Answer<T> for Result<T, E> {
+    type Error = E;
+
+    #[inline]
+    fn into_result(self) -> Self {
+        self
+    }
+}
+
 /// What `setup`, `validate` and `reset` may return.
 #[diagnostic::on_unimplemented(
     message = "this hook cannot return `{Self}`",
@@ -90,18 +125,13 @@ pub trait Outcome<Marker> {
 }
 
 #[diagnostic::do_not_recommend]
-impl Outcome<Now> for () {
+impl<T: Answer<()>> Outcome<Now> for T {
     #[inline]
-    async fn settle(self) -> Result<(), Failure> {
-        Ok(())
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<E: Into<BoxError> + Send> Outcome<Now> for Result<(), E> {
-    #[inline]
-    async fn settle(self) -> Result<(), Failure> {
-        self.map_err(Failure::new)
+    async fn settle(self) -> Result<(), Failure>
+    where
+        Self: Send,
+    {
+        self.into_result().map_err(Failure::new)
     }
 }
 
@@ -114,6 +144,24 @@ impl<F: Future<Output: Outcome<Now> + Send>> Outcome<Later> for F {
         Self: Send,
     {
         self.await.settle().await
+    }
+}
+
+/// The opening of a resource for the configuration `C`.
+pub trait Connecting<C: Config>: Future<Output = Result<Resource<C>, Failure>> + Send {}
+
+impl<C: Config, F: Future<Output = Result<Resource<C>, Failure>> + Send> Connecting<C> for F {}
+
+/// Runs the user's `connect`, and has `permanent` judge its error.
+pub fn connect<C: Config, F, O: Opening<Resource<C>, M> + Send, M: Runs<F> + Connects<F>>(
+    call: impl FnOnce() -> O + Send,
+    permanent: impl FnOnce(&O::Error) -> bool + Send,
+) -> impl Connecting<C> {
+    async {
+        call().opened().await.map_err(|error| {
+            let permanent = permanent(&error);
+            Failure::of_connect(error, permanent)
+        })
     }
 }
 
@@ -133,14 +181,14 @@ pub trait Opening<R, Marker> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<R, E: Into<BoxError>> Opening<R, Now> for Result<R, E> {
-    type Error = E;
+impl<R, T: Answer<R>> Opening<R, Now> for T {
+    type Error = T::Error;
 
-    async fn opened(self) -> Self
+    async fn opened(self) -> Result<R, T::Error>
     where
         Self: Send,
     {
-        self
+        self.into_result()
     }
 }
 

@@ -13,11 +13,11 @@ mod own;
 mod parsed;
 
 pub use environment::{Environment, FromVariable};
-pub use field::{CountField, LimitField, Time, TimeField};
+pub use field::{Field, Time, count_field, time_field};
 #[cfg(feature = "tokio")]
 pub use flavor::Async;
 pub use flavor::{Drive, Plain};
-pub use hook::{Failure, Hook, Opening, Outcome};
+pub use hook::{Connecting, Failure, Hook, connect, hook};
 pub use own::Own;
 #[cfg(feature = "serde")]
 pub use {parsed::Parsed, serde};
@@ -45,6 +45,9 @@ pub trait Config: Send + Sync + Sized + 'static {
     /// The field marked `connector`, or else [`Own`].
     type Connector: Drive<Self::Flavor>;
 
+    /// The user's `resource`, or `()` beside a connector.
+    type OwnResource: Send + 'static;
+
     /// The struct's name.
     const CONFIG_NAME: &'static str;
 
@@ -63,7 +66,7 @@ pub trait Config: Send + Sync + Sized + 'static {
     fn pool_connector_mut(&mut self) -> &mut Self::Connector;
 
     /// The user's `connect`, or else the connector's.
-    fn connect_hook(&self) -> impl Future<Output = Result<Resource<Self>, Failure>> + Send {
+    fn connect_hook(&self) -> impl Connecting<Self> {
         async {
             let connector = self.pool_connector();
             (connector.drive_connect().await).map_err(|error| {

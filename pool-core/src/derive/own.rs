@@ -2,12 +2,13 @@
 
 use std::marker::PhantomData;
 
+use super::Config;
 use crate::{BoxError, Lend, Returned, blocking};
 
-/// A connector of `R` that does nothing.
-pub struct Own<R>(PhantomData<fn() -> R>);
+/// A connector that does nothing, for the configuration `C`.
+pub struct Own<C>(PhantomData<fn() -> C>);
 
-impl<R> Own<R> {
+impl<C> Own<C> {
     /// The one value. It has no size, so nothing is allocated or leaked.
     #[inline]
     pub fn get<'a>() -> &'a mut Self {
@@ -15,27 +16,28 @@ impl<R> Own<R> {
     }
 }
 
-impl<R: Send + 'static> Lend for Own<R> {
-    type Resource = R;
+#[diagnostic::do_not_recommend]
+impl<C: Config> Lend for Own<C> {
+    type Resource = C::OwnResource;
     type Error = BoxError;
 
-    const BRINGS_RESET: bool = false;
-
     #[inline]
-    fn on_return(&self, _resource: &mut R) -> Returned {
+    fn on_return(&self, _resource: &mut C::OwnResource) -> Returned {
         Returned::Clean
     }
 }
 
-impl<R: Send + 'static> blocking::Connector for Own<R> {
-    fn connect(&self) -> Result<R, BoxError> {
+#[diagnostic::do_not_recommend]
+impl<C: Config> blocking::Connector for Own<C> {
+    fn connect(&self) -> Result<C::OwnResource, BoxError> {
         unreachable!("the derive demands a `connect` hook, which runs in place of this")
     }
 }
 
 #[cfg(feature = "tokio")]
-impl<R: Send + 'static> crate::Connector for Own<R> {
-    async fn connect(&self) -> Result<R, BoxError> {
+#[diagnostic::do_not_recommend]
+impl<C: Config> crate::Connector for Own<C> {
+    async fn connect(&self) -> Result<C::OwnResource, BoxError> {
         blocking::Connector::connect(self)
     }
 }

@@ -1,0 +1,136 @@
+//! The `Config` impl, which points the core at the user's fields and hooks.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::ExprPath;
+use syn::ext::IdentExt;
+
+use super::{Expansion, field_constant};
+use crate::supply::Supply;
+use crate::tokens::Blame;
+
+impl Expansion<'_> {
+    pub(super) fn config_impl(&self) -> TokenStream {
+        let Self {
+            core,
+            config,
+            flavor,
+            model,
+            ..
+        } = self;
+        let head = self.impl_of(quote!(#core::Config for #config));
+        let name = model.input.ident.unraw().to_string();
+        let fields = model.limits.iter().filter_map(|limit| {
+            let (constant, (field, _)) = (field_constant(&limit.option), limit.field?);
+            Some(self.write(limit, &quote!(#constant.value(&self.#field))))
+        });
+        let (shared, exclusive) = match &model.supply {
+            Supply::Connector(field, _) => (quote!(&self.#field), quote!(&mut self.#field)),
+            _ => (quote!(#core::Own::get()), quote!(#core::Own::get())),
+        };
+        let ((connector, resource), hooks) = (self.types(), self.hooks());
+        quote! {
+            #[automatically_derived]
+            #head {
+                type Flavor = #flavor;
+                type Connector = #connector;
+                type OwnResource = #resource;
+                const CONFIG_NAME: &'static str = #name;
+                const POOL_OPTIONS: #core::Options = __POOL_OPTIONS;
+
+                fn pool_options(&self) -> #core::Options {
+                    __POOL_OPTIONS #(#fields)*
+                }
+
+                #[inline]
+                fn pool_connector(&self) -> &Self::Connector {
+                    #shared
+                }
+
+                fn pool_connector_mut(&mut self) -> &mut Self::Connector {
+                    #exclusive
+                }
+
+                #(#hooks)*
+            }
+        }
+    }
+
+    /// The types of the connector, and of a resource of the user's own.
+    fn types(&self) -> (TokenStream, TokenStream) {
+        let core = &self.core;
+        match &self.model.supply {
+            Supply::Connector(_, ty) => (quote!(#ty), quote!(())),
+            Supply::Own(ty) => (quote!(#core::Own<Self>), quote!(#ty)),
+            // The compiler keeps quiet about all that has a type with an error in it.
+            Supply::Unknown(error) => (quote!(#core::Own<[(); #error]>), quote!(())),
+        }
+    }
+
+    fn hooks(&self) -> Vec<TokenStream> {
+        let connect = match &self.model.supply {
+            Supply::Connector(..) => self.permanent_hook(),
+            Supply::Own(_) => self.connect_hook(),
+            Supply::Unknown(_) => return Vec::new(),
+        };
+        let others = ["setup", "validate", "reset"].map(|name| self.resource_hook(name));
+        others.into_iter().chain([connect]).flatten().collect()
+    }
+
+    fn permanent_hook(&self) -> Option<TokenStream> {
+        let core = &self.core;
+        let call = call(self.model.hook("permanent")?, "__error");
+        Some(quote!(fn permanent_hook(__error: &#core::ConnectorError<Self>) -> bool { #call }))
+    }
+
+    fn connect_hook(&self) -> Option<TokenStream> {
+        let Self {
+            core,
+            flavor,
+            model,
+            ..
+        } = self;
+        let path = model.hook("connect")?;
+        let (blame, connect) = (Blame::on(path), call(path, "__config"));
+        let permanent = model.hook("permanent").map(|path| call(path, "__error"));
+        let permanent = permanent.unwrap_or(quote!(false));
+        let mut arguments = quote_spanned!(blame.first=> move || #connect,);
+        arguments.extend(quote!(|__error| #permanent));
+        let body = blame.call(quote!(#core::connect::<Self, #flavor, _, _>), arguments);
+        let returned = blame.cover(quote!(impl #core::Connecting<Self>));
+        Some(quote! {
+            fn connect_hook(&self) -> #returned {
+                let __config = self;
+                #body
+            }
+        })
+    }
+
+    /// The return type is blamed as the call is, so that the compiler reports a bad hook once.
+    fn resource_hook(&self, name: &str) -> Option<TokenStream> {
+        let Self {
+            core,
+            flavor,
+            model,
+            ..
+        } = self;
+        let (path, method) = (model.hook(name)?, format_ident!("{name}_hook"));
+        let (blame, hook) = (Blame::on(path), call(path, "__resource"));
+        let closure = quote_spanned!(blame.first=> move || #hook);
+        let body = blame.call(quote!(#core::hook::<#flavor, _, _>), closure);
+        let returned = blame.cover(quote!(impl #core::Hook));
+        Some(quote! {
+            #[inline]
+            fn #method(__resource: &mut #core::Resource<Self>) -> #returned {
+                #body
+            }
+        })
+    }
+}
+
+/// `path(argument)`, with the argument shown at the path, so that a wrong signature is too.
+fn call(path: &ExprPath, argument: &str) -> TokenStream {
+    let span = Blame::on(path).last;
+    let argument = Ident::new(argument, Span::call_site().located_at(span));
+    quote_spanned!(span=> #path(#argument))
+}

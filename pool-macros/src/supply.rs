@@ -1,0 +1,110 @@
+//! Where a pool's resources come from.
+
+use proc_macro2::{Ident, TokenStream};
+use syn::{Data, DeriveInput, Type};
+
+use crate::field::Field;
+use crate::item::Items;
+use crate::report::Report;
+use crate::tokens::last_segment;
+
+pub enum Supply<'a> {
+    Connector(&'a Ident, &'a Type),
+    Own(Box<Type>),
+    /// One of the struct's errors, to put where the resource's type would go.
+    Unknown(TokenStream),
+}
+
+impl<'a> Supply<'a> {
+    /// `meant` holds the options that mistaken ones, already reported, were meant to be.
+    pub fn read(
+        input: &DeriveInput,
+        items: &Items,
+        fields: &[Field<'a>],
+        meant: &[&str],
+        report: &mut Report,
+    ) -> Self {
+        let connectors: Vec<_> = fields
+            .iter()
+            .filter(|it| it.has_role("connector"))
+            .collect();
+        let supply = match connectors.as_slice() {
+            _ if !is_named_struct(input, report) => None,
+            [first, others @ ..] => Self::connector(first, others, items, report),
+            [] => Self::own(input, items, meant, report),
+        };
+        supply.unwrap_or_else(|| Self::Unknown(report.withdraw()))
+    }
+
+    fn connector(
+        field: &Field<'a>,
+        others: &[&Field],
+        items: &Items,
+        report: &mut Report,
+    ) -> Option<Self> {
+        let Field { name, ty, .. } = field;
+        for second in others.iter().filter_map(|field| field.role.as_ref()) {
+            report.add(&second.key, format!("`{name}` is already the connector"));
+        }
+        for (option, what) in [("connect", "how to connect"), ("resource", "what is lent")] {
+            if let Some(item) = items.get(option) {
+                report.add(
+                    item,
+                    format!("`{name}` already says {what}; remove `{option}`"),
+                );
+            }
+        }
+        // The compiler would refuse these too, but twice, and without the fix.
+        let addresses = ["String", "PathBuf", "SocketAddr", "Url"];
+        if let Some(address) =
+            last_segment(ty).filter(|ty| addresses.iter().any(|it| ty.ident == it))
+        {
+            let fix = "use a connector, such as `Postgres` or `Sqlite`, which parses from a URL";
+            report.add(
+                ty,
+                format!("`{}` cannot open connections; {fix}", address.ident),
+            );
+            return None;
+        }
+        Some(Self::Connector(name, ty))
+    }
+
+    fn own(
+        input: &DeriveInput,
+        items: &Items,
+        meant: &[&str],
+        report: &mut Report,
+    ) -> Option<Self> {
+        let resource = items.get("resource");
+        match (resource, items.get("connect")) {
+            (Some(_), Some(_)) => {}
+            _ if ["connector", "connect", "resource"]
+                .iter()
+                .any(|it| meant.contains(it)) => {}
+            (Some(item), None) => report.add(&item.key, "`resource` needs `connect = some_fn`"),
+            (None, Some(item)) => report.add(&item.key, "`connect` needs `resource = Type`"),
+            (None, None) => {
+                let fix = "mark a field `#[pool(connector)]`, or give `resource` and `connect`";
+                report.add(&input.ident, format!("say how to connect: {fix}"));
+            }
+        }
+        report
+            .take(resource?.value("a type, without quotes"))
+            .map(Self::Own)
+    }
+}
+
+/// A tuple struct passes if none of its fields needs a name.
+fn is_named_struct(input: &DeriveInput, report: &mut Report) -> bool {
+    let Data::Struct(data) = &input.data else {
+        report.add(&input.ident, "`Pool` can only be derived for a struct");
+        return false;
+    };
+    let unnamed = data.fields.iter().filter(|field| field.ident.is_none());
+    let marked = unnamed
+        .flat_map(|it| &it.attrs)
+        .find(|it| it.path().is_ident("pool"));
+    marked
+        .inspect(|it| report.add(it, "pool options need named fields"))
+        .is_none()
+}
