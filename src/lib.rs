@@ -35,8 +35,8 @@ pub use pool_postgres as postgres;
 pub mod prelude {
     #[cfg(any(feature = "derive", feature = "tokio"))]
     pub use crate::Pool;
-    #[cfg(feature = "postgres")]
-    pub use pool_postgres::{PoolExt as _, Query as _};
     #[cfg(feature = "mysql")]
     pub use pool_mysql::{PoolExt as _, Query as _};
+    #[cfg(feature = "postgres")]
+    pub use pool_postgres::{PoolExt as _, Query as _};
 }

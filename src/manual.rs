@@ -10,3 +10,11 @@ mod mongodb {}
 #[cfg(feature = "postgres")]
 #[doc = include_str!("../docs/postgres-connecting.md")]
 mod postgres_connecting {}
+
+#[cfg(all(feature = "derive", feature = "postgres"))]
+#[doc = include_str!("../docs/derive.md")]
+mod derive {}
+
+#[cfg(all(feature = "derive", feature = "postgres", feature = "serde"))]
+#[doc = include_str!("../docs/configuration.md")]
+mod configuration {}

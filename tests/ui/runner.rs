@@ -1,8 +1,6 @@
 //! What the compiler says of each misuse. After a change, `TRYBUILD=overwrite` rewrites the
 //! snapshots; read them as a newcomer would.
 
-#![cfg(all(feature = "derive", feature = "tokio"))]
-
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
@@ -13,32 +11,31 @@ const RUSTC: &str = "rustc 1.95.";
 /// Names a copy of the cases, in the process that compiles the copy.
 const COPY: &str = "PINJAM_UI_COPY";
 
-/// The notes around an error change with the compiler, and list the connectors that are built in.
-/// Where either differs from the snapshots', only the first line of each error is compared.
+/// The notes around an error change with the compiler, so under another one only the first line of
+/// each error is compared.
 #[test]
 fn each_misuse_is_refused_in_the_words_of_its_snapshot() {
     let cases = env::var(COPY).ok();
-    if cases.is_some() || snapshots_apply_in_full() {
-        let cases = cases.as_deref().unwrap_or("tests/ui/cases");
+    if cases.is_some() || is_the_snapshots_compiler() {
+        let cases = cases.as_deref().unwrap_or("cases");
         trybuild::TestCases::new().compile_fail(format!("{cases}/*.rs"));
     } else {
         compare_headlines();
     }
 }
 
-fn snapshots_apply_in_full() -> bool {
+fn is_the_snapshots_compiler() -> bool {
     let rustc = env::var_os("RUSTC").unwrap_or("rustc".into());
     let version = Command::new(rustc).arg("--version").output().unwrap();
-    let other_connectors = cfg!(any(feature = "mongodb", feature = "postgres",));
-    version.stdout.starts_with(RUSTC.as_bytes()) && !other_connectors
+    version.stdout.starts_with(RUSTC.as_bytes())
 }
 
 fn compare_headlines() {
-    let cases = Path::new("tests/ui/cases");
+    let cases = Path::new("cases");
     let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join("ui/cases");
     let _ = fs::remove_dir_all(&copy);
     fs::create_dir_all(&copy).unwrap();
-    fs::copy("tests/ui/stubs.rs", copy.with_file_name("stubs.rs")).unwrap();
+    fs::copy("stubs.rs", copy.with_file_name("stubs.rs")).unwrap();
     let names = fs::read_dir(cases)
         .unwrap()
         .map(|it| it.unwrap().file_name());
