@@ -50,9 +50,11 @@ impl<'a> Model<'a> {
             report.take(flag.flag());
         }
         let blocking = items.get("blocking").is_some() || meant.contains(&"blocking");
-        if !blocking && !cfg!(feature = "tokio") {
+        let mut supply = Supply::read(input, &items, &fields, &meant, report);
+        if !blocking && !cfg!(feature = "tokio") && !matches!(supply, Supply::Unknown(_)) {
             let problem = "an async pool needs the `tokio` feature; turn it on, or add `blocking`";
             report.add(&input.ident, problem);
+            supply = Supply::Unknown(report.withdraw());
         }
         let hook = |name| Some((name, report.take(value::hook(items.get(name)?))?));
         let hooks = ["connect", "permanent", "setup", "validate", "reset"];
@@ -65,7 +67,7 @@ impl<'a> Model<'a> {
                 .and_then(|it| report.take(it.value("a path, without quotes"))))
             .unwrap_or_else(|| parse_quote!(::pinjam)),
             blocking: blocking || !cfg!(feature = "tokio"),
-            supply: Supply::read(input, &items, &fields, &meant, report),
+            supply,
             limits: Vec::new(),
             fields,
             items,

@@ -1,8 +1,6 @@
 //! `from_env`, on variables as people really set them.
 
-use std::ffi::OsStr;
 use std::net::SocketAddr;
-use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,21 +8,7 @@ use pinjam::TimeLimit;
 use pinjam::prelude::*;
 
 use crate::fake::Fake;
-
-/// Runs `body` in a process of its own, as setting a variable in this one is not safe.
-fn with_variables(variables: &[(&str, impl AsRef<OsStr>)], body: impl FnOnce()) {
-    const CHILD: &str = "PINJAM_TEST_HAS_VARIABLES";
-    if std::env::var_os(CHILD).is_some() {
-        return body();
-    }
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args(["--exact", std::thread::current().name().unwrap()]);
-    child
-        .env(CHILD, "1")
-        .envs(variables.iter().map(|(name, value)| (name, value)));
-    let said = String::from_utf8(child.output().unwrap().stdout).unwrap();
-    assert!(said.contains("ok. 1 passed"), "{said}");
-}
+use crate::process::with_variables;
 
 #[derive(Debug, Pool)]
 #[pool(min_idle = 2, budget(server = 100, reserved = 3))]
@@ -180,6 +164,7 @@ fn a_url_is_never_shown_whichever_variable_holds_it() {
 #[cfg(unix)]
 #[test]
 fn a_variable_that_is_not_unicode_is_refused() {
+    use std::ffi::OsStr;
     use std::os::unix::ffi::OsStrExt;
 
     with_variables(&[("APP_URL", OsStr::from_bytes(b"fake://\xff"))], || {

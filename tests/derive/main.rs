@@ -9,5 +9,7 @@ pub mod fake;
 mod files;
 mod grammar;
 mod hooks;
+mod hot_path;
 pub mod lints;
+mod process;
 mod rules;

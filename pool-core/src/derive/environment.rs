@@ -1,6 +1,7 @@
 //! Filling a configuration from environment variables.
 
 use std::any::{Any, TypeId};
+use std::collections::HashSet;
 use std::env::{self, VarError};
 use std::fmt::Display;
 use std::str::FromStr;
@@ -42,7 +43,8 @@ fn quotes(message: &str, value: &str) -> bool {
     fn words(text: &str) -> impl Iterator<Item = &str> {
         (text.split(|c: char| !c.is_alphanumeric())).filter(|word| !word.is_empty())
     }
-    let said: std::collections::HashSet<&str> = words(message).collect();
+    let (message, value) = (&message.to_lowercase(), &value.to_lowercase());
+    let said: HashSet<&str> = words(message).collect();
     (value.len() > 2 && message.contains(value)) || words(value).any(|word| said.contains(word))
 }
 
