@@ -16,8 +16,8 @@ impl<C: Config> Lend for C {
     const REFUSES: &'static [(PoolOption, &'static str)] = C::Connector::REFUSES;
     const EXTRA_CONNECTIONS: usize = C::Connector::EXTRA_CONNECTIONS;
 
-    /// Whatever cannot be done here is all left to [`reset`], the connector's own `on_return`
-    /// included, as there is nowhere to keep its answer.
+    // Whatever cannot be done here is all left to `reset`, the connector's own `on_return`
+    // included, as there is nowhere to keep its answer.
     #[inline]
     fn on_return(&self, resource: &mut Resource<C>) -> Returned {
         let hook = C::reset_hook(resource);
