@@ -18,3 +18,7 @@ mod derive {}
 #[cfg(all(feature = "derive", feature = "postgres", feature = "serde"))]
 #[doc = include_str!("../docs/configuration.md")]
 mod configuration {}
+
+#[cfg(all(feature = "derive", feature = "postgres"))]
+#[doc = include_str!("../docs/postgres.md")]
+mod postgres {}

@@ -56,7 +56,7 @@ pub(crate) struct Task {
     pub remains: oneshot::Receiver<Socket>,
 }
 
-/// What the current borrower may have left in the driver's queue, where the tap cannot see it.
+/// What the current borrower has done that the tap cannot see, or not yet.
 #[derive(Default)]
 pub(crate) struct Borrower {
     /// Calls that were begun and not seen to end. A dropped one stays counted.
@@ -67,6 +67,8 @@ pub(crate) struct Borrower {
     pub ending: AtomicBool,
     /// Whether a stream or a COPY has the connection to itself.
     pub streaming: AtomicBool,
+    /// Whether names may stand for other tables, on which a cached statement would fail.
+    pub moved_search_path: AtomicBool,
 }
 
 impl Borrower {
@@ -130,10 +132,14 @@ impl Connection {
         }
         self.borrower.open_calls.fetch_add(1, Relaxed);
         self.borrower.ending.store(false, Relaxed);
+        let moved = &self.borrower.moved_search_path;
+        if sql::mentions_search_path(sql) {
+            moved.store(true, Relaxed);
+        }
         let seen = &self.link.tap.lock().seen;
         Ok(Call {
             runs_before: seen.runs,
-            may_use_cache: seen.at_baseline && !seen.tainted,
+            may_use_cache: seen.at_baseline && !seen.tainted && !moved.load(Relaxed),
         })
     }
 

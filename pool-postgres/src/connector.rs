@@ -100,6 +100,8 @@ impl Lend for Postgres {
     }
 
     fn is_broken(&self, connection: &mut Connection) -> bool {
+        // The path that `setup` sets is the same for every borrower.
+        *connection.borrower.moved_search_path.get_mut() = false;
         connection.is_spent(&connection.link.tap.lock().seen)
     }
 
@@ -110,7 +112,7 @@ impl Lend for Postgres {
     fn on_return(&self, connection: &mut Connection) -> Returned {
         let left_nothing = std::mem::take(&mut connection.borrower).left_nothing();
         let was_cancelled = connection.cancel_rights.end_loan();
-        let tap = connection.link.tap.lock();
+        let mut tap = connection.link.tap.lock();
         let seen = &tap.seen;
         let refused_write = seen.refused_write && !connection.pool.read_only;
         // Not left to `reset`: by then the caller's next write would be on another old connection.
@@ -122,8 +124,10 @@ impl Lend for Postgres {
             return Returned::Broken;
         }
         let settled = left_nothing && !seen.in_transaction && !refused_write;
-        drop(tap);
-        connection.enqueue(&connection.marker);
+        if !(settled && tap.end_loan_now()) {
+            drop(tap);
+            connection.enqueue(&connection.marker);
+        }
         match settled {
             true => Returned::Clean,
             false => Returned::NeedsReset,

@@ -170,9 +170,9 @@ pub(crate) async fn drive(
             return Poll::Ready(message);
         }
         let mut tap = link.tap.lock();
-        let (answered, wait) = (tap.take_answered(), tap.waits_for());
-        drop(tap);
-        if !answered {
+        if !tap.take_answered() {
+            let wait = tap.next_wait();
+            drop(tap);
             let over = ready!(timer.poll(wait, context));
             link.tap.lock().expire(over);
         }

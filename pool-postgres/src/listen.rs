@@ -36,8 +36,8 @@ pub enum Heard {
 
 /// A [`Stream`] of notifications, from [`PoolExt::listen`](crate::PoolExt::listen).
 ///
-/// It reconnects for as long as the server is away, and ends when the pool is closed. Its
-/// connection does not count toward `max_size`.
+/// It reconnects for as long as the server is away, and ends when the pool is closed. It is
+/// a handle to the pool, but its connection does not count toward `max_size`.
 ///
 /// ```no_run
 /// # use pinjam::{postgres::*, prelude::*};

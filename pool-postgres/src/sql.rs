@@ -123,6 +123,13 @@ pub(crate) fn names_a_moment(sql: &str) -> bool {
     })
 }
 
+/// Whether `sql` may change what the names in later statements stand for.
+pub(crate) fn mentions_search_path(sql: &str) -> bool {
+    let around = |at: usize| sql.as_bytes().get(at.checked_sub(6)?..at + 5);
+    let mut candidates = sql.match_indices('_').filter_map(|(at, _)| around(at));
+    candidates.any(|text| text.eq_ignore_ascii_case(b"search_path"))
+}
+
 /// Each statement that is not empty.
 fn statements(sql: &[u8]) -> impl Iterator<Item = Tokens<'_>> {
     let mut rest = Tokens(sql);

@@ -15,6 +15,8 @@
 //! - *Alone*, with a Sync, if no request comes soon or a transaction is open. Nothing follows it
 //!   until it is confirmed.
 //!
+//! A busy connection is spared most markers: see [`Tap::end_loan_now`].
+//!
 //! The driver sees none of the reset's replies. If one is an error, the tap is dead for good.
 //!
 //! # COPY
@@ -67,6 +69,8 @@ pub(crate) struct Tap {
     resets: u64,
     /// Whether a marker was answered since the driver last had a chance to read.
     answered: bool,
+    /// Whether a timer runs for a [`Wait::Request`], at whose end the tap is asked again.
+    timed: bool,
 
     /// Named statements that need more than their name when bound.
     statements: HashMap<Box<[u8]>, Statement>,
@@ -190,6 +194,7 @@ impl Tap {
             holds_reset: false,
             resets: 0,
             answered: false,
+            timed: false,
             statements: HashMap::new(),
             literal_settings: BTreeMap::new(),
             baseline: None,
@@ -229,7 +234,14 @@ impl Tap {
         std::mem::take(&mut self.answered)
     }
 
-    pub fn waits_for(&self) -> Option<Wait> {
+    /// What to set a timer for, unless one for a [`Wait::Request`] is running already.
+    pub fn next_wait(&mut self) -> Option<Wait> {
+        let wait = self.waits_for();
+        self.timed |= matches!(wait, Some(Wait::Request(_)));
+        wait
+    }
+
+    fn waits_for(&self) -> Option<Wait> {
         match self.in_flight.front() {
             _ if self.seen.death.is_some() => None,
             Some(Flight::Reset { alone: true, .. }) => Some(Wait::Reply(self.resets)),
@@ -239,6 +251,7 @@ impl Tap {
 
     /// The timer for `wait` has run out.
     pub fn expire(&mut self, wait: Wait) {
+        self.timed = false;
         match wait {
             _ if self.waits_for() != Some(wait) => {}
             Wait::Request(_) => self.send_reset(true),

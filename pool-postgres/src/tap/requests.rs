@@ -43,7 +43,7 @@ impl Tap {
                 // A COPY that was sent as a plain statement would wait for its data for ever.
                 self.end_copy(NO_DATA);
                 if tag == front::QUERY && text(message.body()).0 == self.marker.as_bytes() {
-                    return self.in_flight.is_empty() && self.end_loan();
+                    return self.in_flight.is_empty() && self.answer_marker();
                 }
                 if self.is_fenced() {
                     return false;
@@ -61,17 +61,32 @@ impl Tap {
             || matches!(self.in_flight.back(), Some(Flight::Request(it)) if it.is_copy())
     }
 
-    fn end_loan(&mut self) -> bool {
+    fn answer_marker(&mut self) -> bool {
         put(&mut self.to_driver, back::READY, &[b"I"]);
         self.answered = true;
-        if take(&mut self.dirty) {
-            self.resets += 1;
-            self.holds_reset = self.script.is_some();
-        }
+        self.hold_reset();
         if self.seen.in_transaction {
             self.send_reset(true);
         }
         true
+    }
+
+    /// Does what a marker would, if that needs no wake-up of the connection's task. Only for a
+    /// borrower who has seen the end of all its requests, so that none is in the driver's queue.
+    pub fn end_loan_now(&mut self) -> bool {
+        let idle = self.in_flight.is_empty() && !self.seen.in_transaction;
+        let done = idle && (self.timed || self.script.is_none());
+        if done {
+            self.hold_reset();
+        }
+        done
+    }
+
+    fn hold_reset(&mut self) {
+        if take(&mut self.dirty) {
+            self.resets += 1;
+            self.holds_reset = self.script.is_some();
+        }
     }
 
     pub(super) fn send_reset(&mut self, alone: bool) {

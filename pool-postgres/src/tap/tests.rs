@@ -152,6 +152,20 @@ fn a_reset_that_nothing_follows_goes_alone_and_has_a_deadline() {
 }
 
 #[test]
+fn a_loan_ends_without_a_marker_only_while_a_timer_will_find_its_reset() {
+    let mut rig = Rig::returned(1);
+    let first = rig.tap.next_wait().unwrap();
+    for timed in [true, false] {
+        rig.driver("Q:set", &format!("{RESET}Q"), "");
+        assert!(!rig.tap.end_loan_now(), "a request is in flight");
+        rig.server(&format!("{RESET_DONE} C:SET Z:I"), "", "CZ");
+        assert_eq!(rig.tap.end_loan_now(), timed);
+        rig.tap.expire(first);
+        rig.expect("", "");
+    }
+}
+
+#[test]
 fn a_loan_that_sent_nothing_needs_no_reset() {
     let mut rig = Rig::new(1);
     rig.driver("Q:marker Q:marker_too", "Q", "Z");

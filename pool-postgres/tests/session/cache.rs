@@ -59,6 +59,22 @@ async fn a_new_column_is_no_error_outside_a_transaction_and_one_inside() {
 }
 
 #[tokio::test]
+async fn tenants_with_a_schema_each_can_share_their_sql() {
+    let database = Database::new();
+    database.sql(
+        "create schema a; create table a.t as select 1 id; \
+         create schema b; create table b.t as select 'one' id",
+    );
+    let db = database.pool(1);
+    for schema in ["a", "b", "a"] {
+        let tx = db.begin().await.unwrap();
+        let enter = "select set_config('SEARCH_PATH', $1, true)";
+        tx.execute(enter, &[&schema]).await.unwrap();
+        tx.query_one("select id from t", &[]).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_parameter_follows_its_columns_type() {
     const FIND: &str = "select from t where id = $1";
     let database = Database::with_table();

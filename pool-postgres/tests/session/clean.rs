@@ -174,6 +174,8 @@ async fn locks_go_within_50_ms_though_nobody_borrows() {
     ] {
         let mut waits = Vec::new();
         for _ in 0..9 {
+            // The second of two loans in a row ends without waking the connection's task.
+            pid(&db).await;
             let conn = db.acquire().await.unwrap();
             conn.batch_execute(lock).await.unwrap();
             drop(conn);
@@ -204,11 +206,11 @@ async fn nothing_runs_after_a_reset_that_fails() {
             "insert into t select {id} where current_setting('app.tenant', true) is distinct from 'a'"
         );
         let inserted = match id % 2 {
-            0 => Ok(db.batch_execute(&insert).await.unwrap()),
+            0 => db.batch_execute(&insert).await,
             _ => db.acquire().await.unwrap().batch_execute(&insert).await,
         };
         if let Err(error) = inserted {
-            assert_eq!(error.kind(), ErrorKind::Connection);
+            assert_eq!((id % 2, error.kind()), (1, ErrorKind::Connection));
             assert!(error.to_string().contains("its reset failed"), "{error}");
             db.batch_execute(&insert).await.unwrap();
             refused += 1;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use pinjam::postgres::{Connection, Error, Postgres};
+use pinjam::postgres::{Connection, Error, Postgres, SqlState};
 use pinjam::prelude::*;
 use testkit::postgres::PostgresServer;
 
@@ -41,6 +41,14 @@ async fn the_first_example_runs() -> Result<(), Box<dyn std::error::Error>> {
     assert_eq!(conn.blocking().execute("select", &[])?, 1);
     assert_eq!(row.get::<_, i32>(0), 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_refused_login_keeps_its_code() {
+    let server = Database::new().connector().password("wrong");
+    let db = DbPool::new(DbConfig { server }).unwrap();
+    let error = db.execute("select", &[]).await.unwrap_err();
+    assert_eq!(error.code(), Some(&SqlState::INVALID_PASSWORD));
 }
 
 #[derive(Pool)]

@@ -1,0 +1,178 @@
+//! Borrow, query and return on PostgreSQL. Only pinjam's default and deadpool's `Clean` reset.
+
+mod pools;
+
+use std::time::Duration;
+
+use deadpool_postgres::RecyclingMethod::{Clean, Fast};
+use harness::{Contender, Load, Table, on_tasks, on_threads, runtime};
+use pinjam::BoxError;
+use pinjam::postgres::Query;
+use pinjam::postgres::tokio_postgres::NoTls;
+use pools::{AnyPool, Call, Route, SIZE, Work};
+use r2d2_postgres::PostgresConnectionManager;
+use testkit::postgres::PostgresServer;
+use testkit::{Authority, Proxy};
+use tokio::runtime::Runtime;
+
+const ROWS: u64 = 10_000;
+
+const POINT: Work = Work {
+    sql: "select id, name from items where id = $1",
+    rows: 1,
+    transaction: false,
+};
+const LARGE: Work = Work {
+    sql: "select id, name from items where id <> $1",
+    rows: ROWS as usize - 1,
+    ..POINT
+};
+const TRANSACTION: Work = Work {
+    transaction: true,
+    ..POINT
+};
+
+type Lineup = Result<Vec<(&'static str, AnyPool)>, BoxError>;
+
+fn everyday(route: &Route) -> Lineup {
+    Ok(vec![
+        ("pinjam", AnyPool::Pinjam(pools::pinjam(route, true)?)),
+        (
+            "deadpool, `query(&str)`",
+            AnyPool::deadpool(route, Fast, Call::Text)?,
+        ),
+        ("bb8, `query(&str)`", AnyPool::bb8(route)?),
+        ("sqlx", AnyPool::sqlx(route)?),
+        (
+            "deadpool, `Clean` and `prepare_cached`",
+            AnyPool::deadpool(route, Clean, Call::Cached)?,
+        ),
+    ])
+}
+
+fn unclean(route: &Route) -> Lineup {
+    Ok(vec![
+        ("pinjam", AnyPool::Pinjam(pools::pinjam(route, true)?)),
+        (
+            "pinjam, `reset = none`",
+            AnyPool::Pinjam(pools::pinjam(route, false)?),
+        ),
+        (
+            "deadpool, `prepare_cached`",
+            AnyPool::deadpool(route, Fast, Call::Cached)?,
+        ),
+        (
+            "deadpool, `query_typed`",
+            AnyPool::deadpool(route, Fast, Call::Typed)?,
+        ),
+    ])
+}
+
+fn id(turn: u64) -> i32 {
+    (turn % ROWS) as i32
+}
+
+fn contenders(runtime: &Runtime, lineup: Lineup, work: Work, tasks: u64) -> Vec<Contender<'_>> {
+    let contender = |(name, pool): (&str, AnyPool)| {
+        let run = move |operations| {
+            on_tasks(runtime, tasks, operations, |share| {
+                let pool = pool.clone();
+                async move {
+                    for turn in 0..share {
+                        pool.run(work, id(turn)).await.expect("the query runs");
+                    }
+                }
+            })
+        };
+        // Opens the connections, which is no part of what is timed.
+        run(tasks * 4);
+        Contender::new(name, run)
+    };
+    let lineup = lineup.expect("the pools are built");
+    lineup.into_iter().map(contender).collect()
+}
+
+fn blocking(route: &Route, threads: u64) -> Result<Vec<Contender<'static>>, BoxError> {
+    let ours = pools::pinjam(route, true)?;
+    let ours = move |turn| {
+        POINT.read(
+            ours.blocking()
+                .query(POINT.sql, &[&id(turn)])
+                .expect("rows"),
+        )
+    };
+    let manager = PostgresConnectionManager::new(route.config().parse()?, NoTls);
+    let theirs = r2d2::Pool::builder().max_size(SIZE).build(manager)?;
+    let theirs = move |turn| {
+        let mut client = theirs.get().expect("a loan");
+        POINT.read(client.query(POINT.sql, &[&id(turn)]).expect("rows"));
+    };
+    Ok(vec![
+        Contender::new("pinjam", move |operations| {
+            on_threads(threads, operations, |share| (0..share).for_each(&ours))
+        }),
+        Contender::new("r2d2_postgres, `query(&str)`", move |operations| {
+            on_threads(threads, operations, |share| (0..share).for_each(&theirs))
+        }),
+    ])
+}
+
+fn main() {
+    let authority = Authority::new("bench");
+    let server = PostgresServer::builder().tls(&authority, &authority.server());
+    let server = server.start();
+    server.sql(&format!(
+        "create table items (id int primary key, name text);
+         insert into items select id, 'item ' || id from generate_series(0, {ROWS} - 1) id;
+         analyze items"
+    ));
+    let proxy = Proxy::start(server.port());
+    proxy.set_delay(Duration::from_millis(1));
+    let route = |port, tls| Route {
+        port,
+        root: authority.root().certificate.clone(),
+        tls,
+    };
+    let near = route(server.port(), false);
+    let (far, secure) = (route(proxy.port(), false), route(server.port(), true));
+
+    let loads = [
+        ("point query, 1 task", &near, POINT, 1),
+        ("point query, 64 tasks", &near, POINT, 64),
+        ("point query, 1 task, 1 ms added", &far, POINT, 1),
+        ("point query, 64 tasks, 1 ms added", &far, POINT, 64),
+        ("point query over TLS, 64 tasks", &secure, POINT, 64),
+        (
+            "two queries in a transaction, 64 tasks",
+            &near,
+            TRANSACTION,
+            64,
+        ),
+        ("10,000 rows, 1 task", &near, LARGE, 1),
+    ];
+    let runtime = runtime();
+    for (name, lineup, loads) in [
+        ("postgres", everyday as fn(&Route) -> Lineup, &loads[..]),
+        ("postgres-no-reset", unclean, &loads[..4]),
+    ] {
+        let _inside = runtime.enter();
+        let mut table = Table::new(name);
+        for &(load, route, work, tasks) in loads {
+            let load = Load::new(load).at_least(tasks * 4);
+            table.compare(load, || contenders(&runtime, lineup(route), work, tasks));
+        }
+        table.finish();
+    }
+
+    let mut table = Table::new("postgres-blocking");
+    for (load, threads) in [
+        ("point query, 1 thread", 1),
+        ("point query, 16 threads", 16),
+    ] {
+        let load = Load::new(load).at_least(threads * 20);
+        table.compare(load, || {
+            blocking(&near, threads).expect("the pools are built")
+        });
+    }
+    table.finish();
+}
