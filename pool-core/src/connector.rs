@@ -146,7 +146,8 @@ pub trait Connector: Lend {
         async { Ok(()) }
     }
 
-    /// Cleans a resource that came back as [`Returned::NeedsReset`], within `reset_timeout`.
+    /// Cleans a resource that came back as [`Returned::NeedsReset`], within `reset_timeout`. It
+    /// runs in the loan's drop until it first has to wait, and from then on as a task.
     fn reset(
         &self,
         _resource: &mut Self::Resource,

@@ -2,10 +2,9 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 
 use crate::Lend;
-use crate::engine::{Engine, Entry};
+use crate::engine::Entry;
 
 /// A borrowed resource. It derefs to the resource, and goes back to its pool when dropped.
 ///
@@ -30,13 +29,13 @@ impl<C: Lend> Loan<C> {
 
     /// Has the pool close the resource instead of lending it again.
     pub fn discard(mut self) {
-        self.end(Engine::check_in_to_close);
+        self.take_entry().check_in_to_close();
     }
 
     /// Takes the resource out of the pool for good, as it is. The pool may open another in its
     /// place, so it no longer counts toward `max_size`.
     pub fn detach(mut self) -> C::Resource {
-        self.end(Engine::detach).expect("a loan ends only once")
+        self.take_entry().detach()
     }
 
     #[inline]
@@ -44,11 +43,8 @@ impl<C: Lend> Loan<C> {
         self.entry.as_ref().expect("a loan ends only once")
     }
 
-    #[inline]
-    fn end<T>(&mut self, how: impl FnOnce(&Arc<Engine<C>>, Box<Entry<C>>) -> T) -> Option<T> {
-        let entry = self.entry.take()?;
-        let home = Arc::clone(&entry.home);
-        Some(how(&home.engine, entry))
+    fn take_entry(&mut self) -> Box<Entry<C>> {
+        self.entry.take().expect("a loan ends only once")
     }
 }
 
@@ -71,7 +67,9 @@ impl<C: Lend> DerefMut for Loan<C> {
 impl<C: Lend> Drop for Loan<C> {
     #[inline]
     fn drop(&mut self) {
-        self.end(Engine::check_in);
+        if let Some(entry) = self.entry.take() {
+            entry.check_in();
+        }
     }
 }
 

@@ -2,11 +2,21 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
 use crate::runner::Role;
+
+/// How often a thread offers its core to others before it sleeps.
+const YIELDS: usize = 4;
+
+/// A runtime that runs no new task for this long is taken to have no free worker.
+#[cfg(feature = "tokio")]
+const STARVED: Duration = Duration::from_millis(20);
 
 /// Runs a future on this thread, asleep on a condition variable while it waits.
 ///
@@ -37,30 +47,60 @@ impl Drop for Restore {
 
 #[derive(Default)]
 struct Parker {
-    woken: Mutex<bool>,
+    woken: AtomicBool,
+    lock: Mutex<()>,
     changed: Condvar,
 }
 
 impl Parker {
     fn park(&self) {
-        let mut woken = self.woken.lock();
-        #[cfg(feature = "tokio")]
-        if let Ok(runtime) = tokio::runtime::Handle::try_current()
-            && runtime.runtime_flavor() == tokio::runtime::RuntimeFlavor::MultiThread
-        {
-            // If this is a worker, the task that we wait for may be in its private slot, which no
-            // other worker can steal from. Spawning pushes that task out, and wakes a worker.
-            let moment = std::time::Duration::from_millis(1);
-            let asleep = |woken: &mut bool| !*woken;
-            if (self.changed.wait_while_for(&mut woken, asleep, moment)).timed_out() {
-                parking_lot::MutexGuard::unlocked(&mut woken, || {
-                    runtime.spawn(async {});
-                    runtime.spawn(async {});
-                });
+        // Where threads outnumber cores, the one that will wake us may only need our core.
+        for _ in 0..YIELDS {
+            if self.woken.swap(false, Acquire) {
+                return;
             }
+            std::thread::yield_now();
         }
-        self.changed.wait_while(&mut woken, |woken| !*woken);
-        *woken = false;
+        #[cfg(feature = "tokio")]
+        if self.sleep_in_runtime() {
+            return;
+        }
+        self.sleep(Duration::MAX);
+    }
+
+    /// Whether it was woken in time.
+    fn sleep(&self, limit: Duration) -> bool {
+        let mut lock = self.lock.lock();
+        let asleep = |(): &mut ()| !self.woken.swap(false, Acquire);
+        !(self.changed.wait_while_for(&mut lock, asleep, limit)).timed_out()
+    }
+
+    /// If this thread is a runtime's worker, it may be holding up the very task that it waits for.
+    /// Says whether it was woken while seeing to that.
+    #[cfg(feature = "tokio")]
+    fn sleep_in_runtime(&self) -> bool {
+        let current = tokio::runtime::Handle::try_current().ok();
+        let Some(runtime) = current.filter(crate::runner::is_multi_threaded) else {
+            return false;
+        };
+        let mut patience = Duration::from_millis(1);
+        while !self.sleep(patience) {
+            // A worker has a private slot for one task, which no other can steal from. The first
+            // spawn pushes that task out and wakes a worker; the second pushes out the first.
+            let probe = runtime.spawn(async {});
+            runtime.spawn(async {});
+            if self.sleep(STARVED) {
+                break;
+            }
+            if !probe.is_finished() {
+                // No worker is free, so hand this one's tasks to a new thread. It is the last
+                // resort, because inside a `LocalSet` it panics.
+                let hand_over = || tokio::task::block_in_place(|| self.sleep(Duration::MAX));
+                return crate::engine::shielded(hand_over).is_some();
+            }
+            patience = (patience * 8).min(Duration::from_secs(1));
+        }
+        true
     }
 }
 
@@ -70,7 +110,9 @@ impl Wake for Parker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        *self.woken.lock() = true;
+        self.woken.store(true, Release);
+        // Waits out a sleeper who is between looking at the flag and falling asleep.
+        drop(self.lock.lock());
         self.changed.notify_one();
     }
 }

@@ -171,10 +171,10 @@ on_both_pools! {
         let pool = pool!(server.max_size(12).max_connecting(3));
         let gate = Gate::default();
         server.always(Hook::Connect, Act::WaitFor(gate.clone()));
-        let waiters = [(); 12].map(|()| queued(pool.acquire()));
+        let _waiters = [(); 12].map(|()| queued(pool.acquire()));
         eventually(|| server.calls(Hook::Connect) == 3).await;
         gate.open();
-        eventually(|| pool.stats().in_use == waiters.len()).await;
+        eventually(|| pool.stats().in_use == 12).await;
         assert_eq!(server.log().most_connecting, 3);
     }
 

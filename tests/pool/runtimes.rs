@@ -115,13 +115,13 @@ fn the_blocking_form_works_inside_a_task_and_keeps_its_deadline() {
     for server in KINDS.map(Server::new) {
         for runtime in [single_threaded(), multi_threaded(1)] {
             let pool = pool!(server.max_size(1));
+            server.always(Hook::Reset, Act::Take(ms(1)));
             let task = runtime.spawn(async move {
                 pool.pinjam().unwrap().dirty = true;
-                pool.pinjam_within(ms(1000))
-                    .map(|_held| pool.pinjam_within(ms(20)).unwrap_err())
+                let _held = pool.pinjam().unwrap();
+                pool.pinjam_within(ms(50)).unwrap_err()
             });
-            // The only worker is blocked, so a reset that went to it may time the caller out.
-            let (Ok(error) | Err(error)) = runtime.block_on(task).unwrap();
+            let error = runtime.block_on(task).unwrap();
             assert_eq!(error.kind(), ErrorKind::TimedOut);
         }
     }
@@ -180,4 +180,33 @@ fn pools_and_loans_can_cross_threads() {
             .unwrap(),
     );
     assert_eq!(crosses(pool.pinjam().unwrap()).id(), 1);
+}
+
+#[test]
+fn a_loan_can_be_dropped_by_its_threads_exit() {
+    thread_local!(static KEPT: std::cell::Cell<Option<Loan<Server>>> = const { std::cell::Cell::new(None) });
+    for server in KINDS.map(Server::new) {
+        let pool = pool!(server.max_size(1));
+        let own_pool = pool.clone();
+        let thread = std::thread::spawn(move || {
+            // Touched first, so that it is destroyed after the runtime's own thread-locals.
+            KEPT.set(None);
+            let mut loan = single_threaded().block_on(own_pool.acquire()).unwrap();
+            loan.dirty = true;
+            KEPT.set(Some(loan));
+        });
+        thread.join().unwrap();
+        let loan = pool.pinjam().unwrap();
+        assert_eq!((loan.serial, loan.dirty), (1, false));
+    }
+}
+
+#[test]
+fn the_blocking_form_works_in_a_local_set() {
+    let server = Server::new(Kind::Async);
+    let pool = pool!(server.max_size(1));
+    let _held = pool.pinjam().unwrap();
+    let waiter = async { pool.pinjam_within(ms(100)).unwrap_err() };
+    let error = tokio::task::LocalSet::new().block_on(&multi_threaded(1), waiter);
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
 }

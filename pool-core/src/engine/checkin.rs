@@ -2,90 +2,112 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Entry, shielded};
+use super::{Engine, Entry, Job, shielded};
 use crate::clock::{Coarse, Exact};
+use crate::error::Cause;
 use crate::{CloseReason, EventKind, Lend, Returned};
 
-impl<C: Lend> Engine<C> {
+impl<C: Lend> Entry<C> {
     #[inline]
-    pub fn check_in(self: &Arc<Self>, mut entry: Box<Entry<C>>) {
-        self.end_loan(&mut entry);
+    pub fn check_in(mut self: Box<Self>) {
+        self.end_loan();
         if std::thread::panicking() {
-            return self.discard(entry, CloseReason::Panicked);
+            return self.discard(CloseReason::Panicked, None);
         }
         let returned = shielded(|| {
-            if self.connector.in_transaction(&entry.resource) {
-                self.report_open_transaction(&entry);
+            let connector = &self.home.engine.connector;
+            if connector.in_transaction(&self.resource) {
+                self.report_open_transaction();
             }
-            self.connector.on_return(&mut entry.resource)
+            connector.on_return(&mut self.resource)
         });
         let now = Coarse::now();
-        entry.life.rest(now);
+        self.life.rest(now);
         match returned {
-            Some(Returned::Clean) if now < entry.life.expires => {
-                (self.shelf).put(entry.life.id, entry, |entry| self.give_back(entry));
-            }
-            Some(Returned::Clean) => self.discard(entry, CloseReason::Expired),
-            Some(Returned::NeedsReset) => self.reset(entry),
-            Some(Returned::Broken) => self.discard(entry, CloseReason::Broken),
-            None => self.discard(entry, CloseReason::Panicked),
+            None => self.discard(CloseReason::Panicked, None),
+            Some(Returned::Broken) => self.discard(CloseReason::Broken, None),
+            _ if now >= self.life.expires => self.discard(CloseReason::Expired, None),
+            Some(Returned::NeedsReset) => self.reset(),
+            Some(Returned::Clean) => self.shelve(),
         }
     }
 
-    pub fn check_in_to_close(self: &Arc<Self>, mut entry: Box<Entry<C>>) {
-        self.end_loan(&mut entry);
-        self.discard(entry, CloseReason::Discarded);
+    pub fn check_in_to_close(mut self: Box<Self>) {
+        self.end_loan();
+        self.discard(CloseReason::Discarded, None);
     }
 
-    pub fn detach(self: &Arc<Self>, mut entry: Box<Entry<C>>) -> C::Resource {
-        self.end_loan(&mut entry);
-        let id = entry.life.id;
-        entry.home.emit(EventKind::ConnectionClosed {
+    pub fn detach(mut self) -> C::Resource {
+        self.end_loan();
+        let (id, engine) = (self.life.id, &self.home.engine);
+        self.home.emit(EventKind::ConnectionClosed {
             id,
             reason: CloseReason::Detached,
             error: None,
         });
-        self.runner.outlive_pool();
-        self.step(|machine, _| machine.detach(id));
-        entry.resource
-    }
-
-    #[cold]
-    pub(super) fn discard(self: &Arc<Self>, entry: Box<Entry<C>>, reason: CloseReason) {
-        self.step(|machine, step| machine.discard(entry, reason, step));
-    }
-
-    #[inline(never)]
-    fn reset(self: &Arc<Self>, entry: Box<Entry<C>>) {
-        self.step(|machine, step| machine.give_back_dirty(entry, step));
+        engine.runner.outlive_pool();
+        engine.step(|machine, _| machine.detach(id));
+        self.resource
     }
 
     #[inline]
-    fn end_loan(&self, entry: &mut Entry<C>) {
-        entry.home.record.end_loan();
-        if let Some(started) = entry.stopwatch.started {
-            self.report_hold(entry, started);
+    pub(super) fn shelve(self: Box<Self>) {
+        let shelf = self.home.engine.shelf;
+        shelf.put(self.life.id, self, Self::give_back);
+    }
+
+    #[inline(never)]
+    pub(super) fn give_back(self: Box<Self>) {
+        self.go_home(|engine, entry| {
+            engine.step_past_shelf(|machine, step| machine.give_back(entry, step));
+        });
+    }
+
+    #[cold]
+    pub(super) fn discard(self: Box<Self>, reason: CloseReason, cause: Option<Cause>) {
+        self.go_home(|engine, entry| {
+            engine.step(|machine, step| machine.discard(entry, reason, cause, step));
+        });
+    }
+
+    #[inline(never)]
+    fn reset(self: Box<Self>) {
+        self.go_home(|engine, entry| engine.runner.reset(Job::reset(Arc::clone(engine), entry)));
+    }
+
+    /// Keeps the engine alive while the entry, which may hold its last reference, is given away.
+    #[inline]
+    fn go_home(self: Box<Self>, hand_over: impl FnOnce(&Arc<Engine<C>>, Box<Self>)) {
+        let home = Arc::clone(&self.home);
+        hand_over(&home.engine, self);
+    }
+
+    #[inline]
+    fn end_loan(&mut self) {
+        self.home.record.end_loan();
+        if let Some(started) = self.stopwatch.started {
+            self.report_hold(started);
         }
     }
 
     #[inline(never)]
-    fn report_hold(&self, entry: &mut Entry<C>, started: Exact) {
-        let held = Exact::now().since(started);
-        entry.stopwatch.started = None;
-        let weight = std::mem::take(&mut entry.stopwatch.weight);
+    fn report_hold(&mut self, started: Exact) {
+        let (engine, held) = (&self.home.engine, Exact::now().since(started));
+        self.stopwatch.started = None;
+        let weight = std::mem::take(&mut self.stopwatch.weight);
         if weight > 0 {
-            self.loan_totals.lock().holds.record(held, weight);
+            engine.loan_totals.lock().holds.record(held, weight);
         }
-        if self.events.hears_each_loan() {
-            let (id, held) = (entry.life.id, held.into());
-            entry.home.emit(EventKind::CheckedIn { id, held });
+        if engine.events.hears_each_loan() {
+            let (id, held) = (self.life.id, held.into());
+            self.home.emit(EventKind::CheckedIn { id, held });
         }
     }
 
     #[cold]
-    fn report_open_transaction(&self, entry: &Entry<C>) {
-        self.loan_totals.lock().returned_in_transaction += 1;
-        let (id, site) = (entry.life.id, entry.home.record.site());
-        (entry.home).emit(EventKind::ReturnedInTransaction { id, site });
+    fn report_open_transaction(&self) {
+        self.home.engine.loan_totals.lock().returned_in_transaction += 1;
+        let (id, site) = (self.life.id, self.home.record.site());
+        (self.home).emit(EventKind::ReturnedInTransaction { id, site });
     }
 }

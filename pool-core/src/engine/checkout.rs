@@ -6,7 +6,7 @@ use super::waiting::Waiting;
 use super::{Engine, Entry, Reply, Waiter, shielded};
 use crate::clock::{Coarse, Exact, Span};
 use crate::error::{Asked, Refusal};
-use crate::machine::{Answer, Verdict};
+use crate::machine::{Address, Answer, Verdict};
 use crate::record::{Borrower, Site};
 use crate::{CheckoutFailure, CloseReason, Error, EventKind, Lend, Loan};
 
@@ -17,15 +17,18 @@ impl<C: Lend> Engine<C> {
         if self.events.hears_each_loan() {
             self.emit(EventKind::CheckoutStarted { site });
         }
+        if !self.shelf.is_open() {
+            return None;
+        }
         let Some(entry) = self.shelf.take() else {
-            return self.shelf.is_open().then(|| self.take_recent(site))?;
+            return self.take_recent(site);
         };
         let now = Coarse::now();
         let fit = self.ages.judge(&entry.life, now, true) == Verdict::Lend;
         if fit && self.shelf.admits(entry.life.id) {
             return self.lend(entry, site, now, None);
         }
-        self.give_back(entry);
+        entry.give_back();
         None
     }
 
@@ -49,8 +52,7 @@ impl<C: Lend> Engine<C> {
     ) -> Result<Loan<C>, Error> {
         let mut kept_place = None;
         loop {
-            let mailbox = Waiter::<C>::default();
-            let waiter = Arc::clone(&mailbox);
+            let (waiter, inbox) = Waiter::pair();
             let answer = self.step(|machine, step| match kept_place {
                 None => machine.request(waiter, patience, step),
                 Some(place) => machine.join(waiter, place, step),
@@ -61,7 +63,7 @@ impl<C: Lend> Engine<C> {
                 Answer::Queued(place) => {
                     kept_place = Some(place);
                     let checkout = Some((site, place.since));
-                    Waiting::new(self, mailbox, place.ticket, checkout).await
+                    Waiting::new(self, inbox, place.ticket, checkout).await
                 }
             };
             let since = kept_place.map(|place| place.since);
@@ -95,7 +97,7 @@ impl<C: Lend> Engine<C> {
         let broken = shielded(|| self.connector.is_broken(&mut entry.resource));
         if broken != Some(false) {
             let reason = broken.map_or(CloseReason::Panicked, |_| CloseReason::Broken);
-            self.discard(entry, reason);
+            entry.discard(reason, None);
             return None;
         }
         entry.home.record.lend(site, now, since.is_some());

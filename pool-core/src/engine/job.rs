@@ -1,11 +1,11 @@
 //! One run of a connector's slow hook, written once for plain and for async connectors.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Engine, Entry, Waiter, shielded};
+use super::{Engine, Entry, Inbox, Waiter, shielded};
 use crate::clock::Exact;
 use crate::error::{Cause, HookError};
 use crate::machine::{Failure, Order, Work};
@@ -38,7 +38,8 @@ pub(crate) struct Job<C: Lend> {
     /// For a close, the error that led to it, and the address that outlasts the entry.
     cause: Option<Cause>,
     address: Option<Box<str>>,
-    overdue: Waiter<C>,
+    /// `None` for a reset that the machine does not know of yet, and still counts as lent.
+    overdue: Option<Inbox<C>>,
     result: Option<Result<(), Failure>>,
 }
 
@@ -55,13 +56,33 @@ impl<C: Lend> Job<C> {
             entry: order.resource,
             cause: order.cause,
             address,
-            overdue: order.overdue,
+            overdue: Some(order.overdue),
             result: None,
         }
     }
 
+    /// The machine hears of a reset only if it has to wait, so one that does not takes no lock.
+    pub(super) fn reset(engine: Arc<Engine<C>>, entry: Box<Entry<C>>) -> Self {
+        Self {
+            engine,
+            id: entry.life.id,
+            work: Work::Reset,
+            entry: Some(entry),
+            cause: None,
+            address: None,
+            overdue: None,
+            result: None,
+        }
+    }
+
+    /// Tells the machine of a reset that is about to wait for a thread.
+    pub fn enlisted(mut self) -> Self {
+        self.overdue = Some(self.engine.enlist_reset(self.id));
+        self
+    }
+
     pub async fn perform<H: Hooks<C>>(mut self) {
-        let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &self.overdue);
+        let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &mut self.overdue);
         let (connector, entry) = (&engine.connector, &mut self.entry);
         let hook = async {
             match (work, entry.as_mut()) {
@@ -90,7 +111,8 @@ impl<C: Lend> Job<C> {
             None => Poll::Ready(Err(HookError::Panicked(work).into())),
             Some(Poll::Ready(result)) => Poll::Ready(result),
             Some(Poll::Pending) => {
-                (overdue.poll(context)).map(|_| Err(HookError::Overdue(work).into()))
+                let overdue = overdue.get_or_insert_with(|| engine.enlist_reset(id));
+                (Pin::new(overdue).poll(context)).map(|_| Err(HookError::Overdue(work).into()))
             }
         });
         self.result = Some(result.await);
@@ -121,11 +143,25 @@ impl<C: Lend> Job<C> {
     }
 }
 
+impl<C: Lend> Engine<C> {
+    fn enlist_reset(self: &Arc<Self>, id: u64) -> Inbox<C> {
+        self.step_past_shelf(|machine, step| machine.begin_reset(id, step))
+    }
+}
+
 impl<C: Lend> Drop for Job<C> {
     fn drop(&mut self) {
         let abandoned = || Err(HookError::Abandoned(self.work).into());
         let mut result = self.result.take().unwrap_or_else(abandoned);
         let mut entry = self.entry.take();
+        if self.overdue.take().is_none()
+            && let Some(entry) = entry
+        {
+            return match result {
+                Ok(()) => entry.shelve(),
+                Err(failure) => entry.discard(CloseReason::ResetFailed, Some(failure.cause)),
+            };
+        }
         match (self.work, &result) {
             (Work::Close(reason), _) => {
                 shielded(|| drop(entry.take()));

@@ -5,7 +5,7 @@ mod checkin;
 mod checkout;
 mod entry;
 mod job;
-mod mailbox;
+mod letter;
 #[cfg(all(test, pinjam_loom))]
 mod models;
 mod shelf;
@@ -19,7 +19,7 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use entry::Entry;
 pub(crate) use job::{Hooks, Job};
-use mailbox::Mailbox;
+use letter::{Inbox, Waiter};
 use shelf::Shelf;
 use timer::Timer;
 
@@ -33,7 +33,7 @@ use crate::sync::Mutex;
 use crate::{EventKind, Events, Lend};
 
 type Reply<C> = machine::Reply<Box<Entry<C>>>;
-type Waiter<C> = Arc<Mailbox<Reply<C>>>;
+
 type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
 type Step<C> = machine::Step<Box<Entry<C>>, Waiter<C>>;
 
@@ -45,7 +45,7 @@ pub(crate) struct Engine<C: Lend> {
     pub acquire_timeout: Span,
     ages: Ages,
     address: Option<Box<str>>,
-    shelf: Shelf<Entry<C>>,
+    shelf: &'static Shelf<Entry<C>>,
     runner: Box<dyn Runner<C>>,
     timer: Timer,
     machine: CachePadded<Mutex<Machine<C>>>,
@@ -67,7 +67,7 @@ impl<C: Lend> Engine<C> {
             acquire_timeout: limits.acquire_timeout.into(),
             ages: Ages::new(&limits),
             address: None,
-            shelf: Shelf::new(limits.max_size),
+            shelf: Shelf::lease(),
             runner,
             timer: Timer::default(),
             machine: Mutex::new(Machine::new(limits, fastrand::Rng::new())).into(),
@@ -99,35 +99,29 @@ impl<C: Lend> Engine<C> {
         machine.settle(&mut step);
         self.shelf.set_gate(machine.gate());
         drop(machine);
-        if !step.actions.is_empty() {
-            self.carry_out(&mut step);
+        match step.actions.pop() {
+            None => {}
+            // A hand-off, which is worth the shortcut.
+            Some(Action::Reply(waiter, reply)) if step.actions.is_empty() => waiter.send(reply),
+            Some(last) => self.carry_out(step.actions.drain(..).chain([last])),
         }
         answer
     }
 
-    fn carry_out(self: &Arc<Self>, step: &mut Step<C>) {
-        for action in step.actions.drain(..) {
+    #[inline(never)]
+    fn carry_out(
+        self: &Arc<Self>,
+        actions: impl Iterator<Item = Action<Box<Entry<C>>, Waiter<C>>>,
+    ) {
+        for action in actions {
             match action {
-                Action::Reply(waiter, reply) => self.pass_on(waiter.deliver(reply)),
+                Action::Reply(waiter, reply) => waiter.send(reply),
                 Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
                 Action::Emit(event) => self.emit(*event),
                 Action::WakeAt(time) => self.timer.wake_at(time, self),
                 Action::Forget(cause) => drop(shielded(|| drop(cause))),
             }
         }
-    }
-
-    /// Takes back the resource, if any, in a reply that its waiter did not stay for.
-    #[inline]
-    fn pass_on(self: &Arc<Self>, unread: Option<Reply<C>>) {
-        if let Some(Reply::Resource(entry)) = unread {
-            self.give_back(entry);
-        }
-    }
-
-    #[inline(never)]
-    fn give_back(self: &Arc<Self>, entry: Box<Entry<C>>) {
-        self.step_past_shelf(|machine, step| machine.give_back(entry, step));
     }
 
     pub fn stats(self: &Arc<Self>) -> Stats {
@@ -175,9 +169,15 @@ impl<C: Lend> Engine<C> {
     }
 }
 
+impl<C: Lend> Drop for Engine<C> {
+    fn drop(&mut self) {
+        self.shelf.release();
+    }
+}
+
 /// Runs a user's code, and gives `None` if it panics. What it was working on is then thrown away,
 /// which is why its state does not matter.
 #[inline]
-fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
+pub(crate) fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(hook)).ok()
 }

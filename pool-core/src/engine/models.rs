@@ -71,7 +71,7 @@ fn model(max_size: usize, race: fn(&Lender<Counter>)) {
         let (connector, runner) = (Counter::default(), Box::new(Inline));
         let pool = Lender::new(Engine::new(
             connector,
-            Options::default(),
+            Options::NONE,
             limits,
             events,
             runner,

@@ -2,33 +2,53 @@
 //!
 //! A returned resource rests in its thread's cell, and that thread's next checkout takes it from
 //! there. The machine counts it as lent all the while. When the machine needs to see every
-//! resource, the driver shuts the gate and empties the cells.
+//! resource, the driver shuts the gate and empties the cells that are marked.
 //!
-//! No resource is stranded behind a shut gate, because both sides *swap* the cell. If the driver's
-//! swap comes second, it finds the resource. If the returner's does, it has synchronised with the
-//! driver's, so it sees the gate shut and takes the resource back to the lock.
+//! No resource is stranded behind a shut gate, because both sides *swap*. If the driver's swap of
+//! the cell comes second, it finds the resource. Otherwise the returner has synchronised with the
+//! driver, through the cell or through the marks, so it sees the gate shut and goes to the lock.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::any::Any;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crossbeam_utils::CachePadded;
 
 use crate::machine::SHUT;
-use crate::sync::{AtomicCell, AtomicU64, CELLS, thread_number};
+use crate::sync::{AtomicCell, AtomicU64, CELLS, MODELLED, thread_number};
 
-type Cell<T> = AtomicCell<Option<Box<T>>>;
+/// The shelves of pools that are gone.
+static SPARE: parking_lot::Mutex<Vec<&(dyn Any + Send + Sync)>> =
+    parking_lot::Mutex::new(Vec::new());
 
 pub(super) struct Shelf<T> {
     /// The lowest id that may pass, or [`SHUT`]. Written only under the pool's lock.
     gate: AtomicU64,
-    cells: Box<[CachePadded<Cell<T>>]>,
+    /// A bit for each cell that has been filled since the last recall.
+    marks: AtomicU64,
+    cells: [CachePadded<AtomicCell<Option<Box<T>>>>; CELLS],
 }
 
-impl<T> Shelf<T> {
-    pub fn new(max_size: usize) -> Self {
-        let cells = max_size.clamp(CELLS.0, CELLS.1).next_power_of_two();
-        Self {
-            gate: AtomicU64::new(SHUT),
-            cells: (0..cells).map(|_| AtomicCell::new(None).into()).collect(),
+impl<T: Send + 'static> Shelf<T> {
+    /// A shelf is reused but never freed. A resource holds what keeps its pool alive, so putting it
+    /// on a shelf that the pool owned would take a reference count: a third of the hot path's time.
+    pub fn lease() -> &'static Self {
+        let mut spare = SPARE.lock();
+        let found = spare.iter().rposition(|shelf| shelf.is::<Self>());
+        let reused = found.and_then(|index| spare.swap_remove(index).downcast_ref());
+        reused.unwrap_or_else(|| {
+            Box::leak(Box::new(Self {
+                gate: AtomicU64::new(SHUT),
+                marks: AtomicU64::new(0),
+                cells: std::array::from_fn(|_| AtomicCell::new(None).into()),
+            }))
+        })
+    }
+
+    /// Frees the shelf of a closed pool for another. A returner who is still in [`put`](Self::put)
+    /// may then pick up a resource of the new pool, which is harmless: each knows its own way home.
+    pub fn release(&'static self) {
+        if !MODELLED {
+            SPARE.lock().push(self);
         }
     }
 
@@ -44,7 +64,7 @@ impl<T> Shelf<T> {
 
     #[inline]
     pub fn take(&self) -> Option<Box<T>> {
-        self.is_open().then(|| self.own_cell().swap(None))?
+        self.cells[thread_number() % CELLS].swap(None)
     }
 
     /// Leaves the resource `id` here, and passes `to_lock` whatever must go to the machine instead.
@@ -53,10 +73,13 @@ impl<T> Shelf<T> {
         if !self.admits(id) {
             return to_lock(resource);
         }
-        let cell = self.own_cell();
-        let displaced = cell.swap(Some(resource));
+        let index = thread_number() % CELLS;
+        let displaced = self.cells[index].swap(Some(resource));
+        if self.marks.load(Acquire) & (1 << index) == 0 {
+            self.marks.fetch_or(1 << index, AcqRel);
+        }
         if !self.admits(id)
-            && let Some(resource) = cell.swap(None)
+            && let Some(resource) = self.cells[index].swap(None)
         {
             to_lock(resource);
         }
@@ -67,11 +90,17 @@ impl<T> Shelf<T> {
 
     /// Shuts the gate and empties the cells. Behind a gate that is already shut there is nothing.
     #[inline]
-    pub fn recall(&self, to_machine: impl FnMut(Box<T>)) {
-        if self.is_open() {
-            self.gate.store(SHUT, Relaxed);
-            let resources = self.cells.iter().filter_map(|cell| cell.swap(None));
-            resources.for_each(to_machine);
+    pub fn recall(&self, mut to_machine: impl FnMut(Box<T>)) {
+        if !self.is_open() {
+            return;
+        }
+        self.gate.store(SHUT, Relaxed);
+        let mut marks = self.marks.swap(0, AcqRel);
+        while marks != 0 {
+            if let Some(resource) = self.cells[marks.trailing_zeros() as usize].swap(None) {
+                to_machine(resource);
+            }
+            marks &= marks - 1;
         }
     }
 
@@ -83,10 +112,5 @@ impl<T> Shelf<T> {
             debug_assert_ne!(gate, SHUT, "the gate was shut without a recall");
             self.gate.store(gate, Relaxed);
         }
-    }
-
-    #[inline]
-    fn own_cell(&self) -> &Cell<T> {
-        &self.cells[thread_number() & (self.cells.len() - 1)]
     }
 }

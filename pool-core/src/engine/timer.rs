@@ -33,7 +33,7 @@ impl Timer {
         let mut setting = self.0.setting.lock();
         setting.due = Some(setting.due.map_or(time, |due| due.min(time)));
         self.0.changed.notify_one();
-        if !setting.started && crate::sync::REAL_TIME {
+        if !setting.started && !crate::sync::MODELLED {
             let (alarm, engine) = (Arc::clone(&self.0), Arc::downgrade(engine));
             let thread = std::thread::Builder::new().name("pinjam-timer".into());
             setting.started = thread.spawn(move || alarm.keep(&engine)).is_ok();

@@ -4,17 +4,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::{Engine, Reply, Waiter};
+use super::{Engine, Inbox, Reply, Waiter};
 use crate::clock::{Exact, Span};
 use crate::error::Asked;
-use crate::machine::Goal;
+use crate::machine::{Address, Goal};
 use crate::record::Site;
 use crate::{CheckoutFailure, Error, Lend};
 
 pub(super) struct Waiting<'a, C: Lend> {
     engine: &'a Arc<Engine<C>>,
     /// `None` once the reply has been taken.
-    mailbox: Option<Waiter<C>>,
+    inbox: Option<Inbox<C>>,
     ticket: u64,
     /// Where and when the checkout began, if this is one.
     checkout: Option<(Site, Exact)>,
@@ -23,13 +23,13 @@ pub(super) struct Waiting<'a, C: Lend> {
 impl<'a, C: Lend> Waiting<'a, C> {
     pub fn new(
         engine: &'a Arc<Engine<C>>,
-        mailbox: Waiter<C>,
+        inbox: Inbox<C>,
         ticket: u64,
         checkout: Option<(Site, Exact)>,
     ) -> Self {
         Self {
             engine,
-            mailbox: Some(mailbox),
+            inbox: Some(inbox),
             ticket,
             checkout,
         }
@@ -40,28 +40,28 @@ impl<C: Lend> Future for Waiting<'_, C> {
     type Output = Reply<C>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Reply<C>> {
-        let mailbox = self.mailbox.as_ref().expect("polled after its end");
-        let reply = ready!(mailbox.poll(context));
-        self.mailbox = None;
+        let inbox = self.inbox.as_mut().expect("polled after its end");
+        let reply = ready!(Pin::new(inbox).poll(context));
+        self.inbox = None;
         Poll::Ready(reply)
     }
 }
 
 impl<C: Lend> Drop for Waiting<'_, C> {
     fn drop(&mut self) {
-        let Some(mailbox) = &self.mailbox else {
+        let Some(inbox) = self.inbox.take() else {
             return;
         };
-        if let Some((site, since)) = self.checkout {
+        if let Some((site, since)) = self.checkout
+            && self.engine.events.is_heard()
+        {
             let waited = Exact::now().since(since);
             self.engine
                 .report_failure(CheckoutFailure::Cancelled, site, waited);
         }
-        // A reply that is still on its way finds the mailbox abandoned, and its sender passes it on.
-        match mailbox.abandon() {
-            None => (self.engine).step_past_shelf(|machine, _| machine.leave(self.ticket)),
-            unread => self.engine.pass_on(unread),
-        }
+        // First, or the machine's dropping of the other end would wake this task under the lock.
+        drop(inbox);
+        (self.engine).step_past_shelf(|machine, _| machine.leave(self.ticket));
     }
 }
 
@@ -69,10 +69,9 @@ impl<C: Lend> Engine<C> {
     /// Waits until the whole pool reaches `goal`.
     pub async fn reach(self: &Arc<Self>, goal: Goal, patience: Span) -> Result<(), Error> {
         let since = Exact::now();
-        let mailbox = Waiter::<C>::default();
-        let waiter = Arc::clone(&mailbox);
+        let (waiter, inbox) = Waiter::pair();
         let ticket = self.step(|machine, step| machine.watch(goal, waiter, patience, step));
-        let Reply::Refusal(refusal) = Waiting::new(self, mailbox, ticket, None).await else {
+        let Reply::Refusal(refusal) = Waiting::new(self, inbox, ticket, None).await else {
             return Ok(());
         };
         let asked = match goal {

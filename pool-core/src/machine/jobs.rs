@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::backoff::Backoff;
-use super::{Action, Machine, Order, Reply, Step, Tracked};
+use super::{Action, Address, Machine, Order, Reply, Step, Tracked};
 use crate::clock::{Exact, Span};
 use crate::error::{Cause, HookError};
 use crate::{CloseReason, ErrorKind};
@@ -62,7 +62,8 @@ struct Job<W> {
     started: Exact,
     deadline: Exact,
     deaths_seen: u64,
-    overdue: W,
+    /// Whom to tell when it is overdue.
+    driver: Option<W>,
 }
 
 impl<W> Job<W> {
@@ -144,7 +145,7 @@ impl<W> Jobs<W> {
     }
 }
 
-impl<R: Tracked, W: Clone + Default> Machine<R, W> {
+impl<R: Tracked, W: Address> Machine<R, W> {
     /// Takes the result of a job. A close and a failed connect have no resource to bring back.
     pub fn finish(
         &mut self,
@@ -202,8 +203,14 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
         }
     }
 
-    pub(super) fn tend(&mut self, resource: R, work: Work, step: &mut Step<R, W>) {
-        self.start(resource.life().id, work, Some(resource), None, step);
+    /// Turns a loan into a job: the driver is resetting it. Gives the inbox for "overdue".
+    pub fn begin_reset(&mut self, id: u64, step: &mut Step<R, W>) -> W::Inbox {
+        self.lent -= 1;
+        self.enlist(id, Work::Reset, step)
+    }
+
+    pub(super) fn check(&mut self, resource: R, step: &mut Step<R, W>) {
+        self.start(resource.life().id, Work::Check, Some(resource), None, step);
     }
 
     pub(super) fn retire(
@@ -230,7 +237,9 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
                 continue;
             }
             job.pace = Pace::Overdue;
-            step.reply(job.overdue.clone(), Reply::Notice);
+            if let Some(driver) = job.driver.take() {
+                step.reply(driver, Reply::Notice);
+            }
             let (work, deaths_seen) = (job.work, job.deaths_seen);
             self.jobs.insert(id, job);
             match work {
@@ -249,22 +258,7 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
         cause: Option<Cause>,
         step: &mut Step<R, W>,
     ) {
-        let limit = match work {
-            Work::Connect => self.limits.connect_timeout,
-            Work::Check => self.limits.validate_timeout,
-            Work::Reset | Work::Close(_) => self.limits.reset_timeout,
-        };
-        let overdue = W::default();
-        let job = Job {
-            work,
-            pace: Pace::Prompt,
-            started: step.now.exact,
-            deadline: step.now.exact.after(limit.into()),
-            deaths_seen: self.deaths,
-            overdue: overdue.clone(),
-        };
-        self.wake_by(job.next_change(), step);
-        self.jobs.insert(id, job);
+        let overdue = self.enlist(id, work, step);
         step.actions.push(Action::Start(Box::new(Order {
             id,
             work,
@@ -272,6 +266,26 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
             cause,
             overdue,
         })));
+    }
+
+    fn enlist(&mut self, id: u64, work: Work, step: &mut Step<R, W>) -> W::Inbox {
+        let limit = match work {
+            Work::Connect => self.limits.connect_timeout,
+            Work::Check => self.limits.validate_timeout,
+            Work::Reset | Work::Close(_) => self.limits.reset_timeout,
+        };
+        let (driver, overdue) = W::pair();
+        let job = Job {
+            work,
+            pace: Pace::Prompt,
+            started: step.now.exact,
+            deadline: step.now.exact.after(limit.into()),
+            deaths_seen: self.deaths,
+            driver: Some(driver),
+        };
+        self.wake_by(job.next_change(), step);
+        self.jobs.insert(id, job);
+        overdue
     }
 
     fn opened(&mut self, mut resource: R, job: &Job<W>, step: &mut Step<R, W>) {
@@ -320,7 +334,7 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
         while work == Work::Check
             && let Some(resource) = self.idle.pop_back()
         {
-            self.tend(resource, Work::Check, step);
+            self.check(resource, step);
         }
     }
 }

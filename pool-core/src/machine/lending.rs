@@ -1,8 +1,8 @@
 //! Callers asking for resources, and resources coming back.
 
-use super::{Machine, Phase, Place, Reply, Step, Tracked, Verdict, Work};
+use super::{Address, Machine, Phase, Place, Reply, Step, Tracked, Verdict};
 use crate::clock::{Coarse, Span, TICK};
-use crate::error::Refusal;
+use crate::error::{Cause, Refusal};
 use crate::{CloseReason, ErrorKind};
 
 /// The answer to a request.
@@ -13,7 +13,7 @@ pub(crate) enum Answer<R> {
     Refused(Refusal),
 }
 
-impl<R: Tracked, W: Clone + Default> Machine<R, W> {
+impl<R: Tracked, W: Address> Machine<R, W> {
     /// Lends the newest idle resource, if it was in use a moment ago. Otherwise the pool is quiet,
     /// and the driver should first bring back its shelf, so that few resources do all the work.
     pub fn take_recent(&mut self, step: &mut Step<R, W>) -> Option<R> {
@@ -94,22 +94,19 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
         self.admit(resource, None, step);
     }
 
-    /// Takes back a lent resource that needs its reset.
-    pub fn give_back_dirty(&mut self, resource: R, step: &mut Step<R, W>) {
-        self.lent -= 1;
-        match self.unwanted(resource.life(), step.now.coarse) {
-            Some(reason) => self.retire(resource, reason, None, step),
-            None => self.tend(resource, Work::Reset, step),
-        }
-    }
-
     /// Takes back a lent resource in order to close it.
-    pub fn discard(&mut self, resource: R, reason: CloseReason, step: &mut Step<R, W>) {
+    pub fn discard(
+        &mut self,
+        resource: R,
+        reason: CloseReason,
+        cause: Option<Cause>,
+        step: &mut Step<R, W>,
+    ) {
         self.lent -= 1;
-        if reason == CloseReason::Broken {
+        if let CloseReason::Broken | CloseReason::ResetFailed = reason {
             self.deaths += 1;
         }
-        self.retire(resource, reason, None, step);
+        self.retire(resource, reason, cause, step);
     }
 
     /// Frees the slot of a lent resource that will not come back.
@@ -141,7 +138,7 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
             if verdict == Verdict::Lend {
                 self.hand_off(resource, None, step);
             } else if self.queue.len() > self.jobs.due_back() {
-                self.tend(resource, Work::Check, step);
+                self.check(resource, step);
             } else {
                 return self.idle.push_back(resource);
             }

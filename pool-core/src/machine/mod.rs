@@ -33,7 +33,7 @@ pub(crate) use operations::Goal;
 use operations::Watcher;
 pub(crate) use queue::Place;
 use queue::Queue;
-pub(crate) use step::{Action, Order, Reply, Step};
+pub(crate) use step::{Action, Address, Order, Reply, Step};
 
 use crate::clock::{Coarse, Exact, Moment, Now, Span};
 use crate::config::Limits;
@@ -99,7 +99,7 @@ pub(crate) struct Machine<R, W> {
     rng: fastrand::Rng,
 }
 
-impl<R: Tracked, W: Clone + Default> Machine<R, W> {
+impl<R: Tracked, W: Address> Machine<R, W> {
     pub fn new(limits: Limits, rng: fastrand::Rng) -> Self {
         let ages = Ages::new(&limits);
         let leak_threshold = Span::from(limits.leak_threshold);

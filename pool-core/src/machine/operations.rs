@@ -1,6 +1,6 @@
 //! What an operator can do to a running pool, and waiting for it to take effect.
 
-use super::{Machine, Phase, Reply, Step, Tracked};
+use super::{Address, Machine, Phase, Reply, Step, Tracked};
 use crate::clock::{Exact, Span};
 use crate::{CloseReason, ErrorKind, EventKind};
 
@@ -22,7 +22,7 @@ pub(super) struct Watcher<W> {
     waiter: W,
 }
 
-impl<R: Tracked, W: Clone + Default> Machine<R, W> {
+impl<R: Tracked, W: Address> Machine<R, W> {
     pub fn pause(&mut self, step: &mut Step<R, W>) {
         if self.phase == Phase::Open {
             self.phase = Phase::Paused;

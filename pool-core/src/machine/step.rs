@@ -7,6 +7,13 @@ use crate::EventKind;
 use crate::clock::{Exact, Now};
 use crate::error::{Cause, Refusal};
 
+/// A way to send one reply.
+pub(crate) trait Address: Sized {
+    type Inbox;
+
+    fn pair() -> (Self, Self::Inbox);
+}
+
 /// The machine's answer to one who waits.
 pub(crate) enum Reply<R> {
     Resource(R),
@@ -16,16 +23,16 @@ pub(crate) enum Reply<R> {
 }
 
 /// A job to start. Its driver answers with [`finish`](super::Machine::finish), exactly once.
-pub(crate) struct Order<R, W> {
+pub(crate) struct Order<R, W: Address> {
     pub id: u64,
     pub work: Work,
     pub resource: Option<R>,
     /// For a close, the error that led to it.
     pub cause: Option<Cause>,
-    pub overdue: W,
+    pub overdue: W::Inbox,
 }
 
-pub(crate) enum Action<R, W> {
+pub(crate) enum Action<R, W: Address> {
     Reply(W, Reply<R>),
     Start(Box<Order<R, W>>),
     Emit(Box<EventKind<'static>>),
@@ -36,12 +43,12 @@ pub(crate) enum Action<R, W> {
 }
 
 /// One turn of the machine: the time going in, and the actions coming out.
-pub(crate) struct Step<R, W> {
+pub(crate) struct Step<R, W: Address> {
     pub now: Now,
     pub actions: SmallVec<[Action<R, W>; 2]>,
 }
 
-impl<R, W> Step<R, W> {
+impl<R, W: Address> Step<R, W> {
     #[inline]
     pub fn new(now: Now) -> Self {
         Self {

@@ -1,13 +1,13 @@
 //! What happens because time passes.
 
-use super::{Action, Machine, Reply, Step, Tracked, Verdict, Work};
+use super::{Action, Address, Machine, Reply, Step, Tracked, Verdict};
 use crate::clock::{Coarse, Exact, Span};
 use crate::{ErrorKind, EventKind};
 
 /// The shortest time between ticks, so that deadlines close together share one.
 const LEAST_SLEEP: Span = Span::millis(1);
 
-impl<R: Tracked, W: Clone + Default> Machine<R, W> {
+impl<R: Tracked, W: Address> Machine<R, W> {
     /// Acts on every deadline that has come, and asks to be woken for the next.
     pub fn tick(&mut self, step: &mut Step<R, W>) {
         // While this is in the past, nothing below asks for a wake-up of its own.
@@ -79,7 +79,7 @@ impl<R: Tracked, W: Clone + Default> Machine<R, W> {
                     kept -= 1;
                     self.retire(resource, reason, None, step);
                 }
-                _ if keepalive <= now => self.tend(resource, Work::Check, step),
+                _ if keepalive <= now => self.check(resource, step),
                 _ => {
                     next = next.min(keepalive);
                     self.idle.push_back(resource);

@@ -7,7 +7,7 @@ mod threads;
 use std::cell::Cell;
 
 #[cfg(feature = "tokio")]
-pub(crate) use tasks::Tasks;
+pub(crate) use tasks::{Tasks, is_multi_threaded};
 #[cfg(all(test, pinjam_loom))]
 pub(crate) use threads::Plain;
 pub(crate) use threads::Threads;
@@ -18,6 +18,11 @@ use crate::engine::Job;
 pub(crate) trait Runner<C: Lend>: Send + Sync {
     /// Starts a job without waiting for it. One that cannot be run is dropped, and so reports.
     fn run(&self, job: Job<C>);
+
+    /// Starts a reset, from a loan's drop.
+    fn reset(&self, job: Job<C>) {
+        self.run(job.enlisted());
+    }
 
     /// Warns that a resource has left the pool, and may need its runtime after the pool is gone.
     fn outlive_pool(&self) {}

@@ -6,6 +6,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -37,15 +38,13 @@ impl Tasks {
             _ if self.only_background => None,
             Role::BlockedCaller => None,
             Role::Timer => self.latest.lock().clone(),
-            Role::Caller => {
-                let current = Handle::try_current().ok();
-                let current =
-                    current.filter(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread)?;
-                *self.latest.lock() = Some(current.clone());
-                Some(current)
-            }
+            Role::Caller => Handle::try_current().ok().filter(is_multi_threaded),
         }
     }
+}
+
+pub(crate) fn is_multi_threaded(runtime: &Handle) -> bool {
+    runtime.runtime_flavor() == RuntimeFlavor::MultiThread
 }
 
 impl<C: Connector> Runner<C> for Tasks {
@@ -53,12 +52,32 @@ impl<C: Connector> Runner<C> for Tasks {
         let Some(runtime) = self.callers_runtime() else {
             return self.background.spawn(job);
         };
+        *self.latest.lock() = Some(runtime.clone());
         let mut unstarted = Unstarted(Some(job), Arc::clone(&self.background));
         runtime.spawn(async move {
             if let Some(job) = unstarted.take() {
                 job.perform::<Async>().await;
             }
         });
+    }
+
+    /// The first poll happens here, which spares a task for a reset that finds nothing to do, and
+    /// gets a request on its way at once for one that does.
+    fn reset(&self, job: Job<C>) {
+        let (runtime, is_current) = match self.callers_runtime() {
+            Some(runtime) => (Ok(runtime), true),
+            // The loan was in a thread-local, and no runtime can be entered any more.
+            None if Handle::try_current().is_err_and(|why| why.is_thread_local_destroyed()) => {
+                return self.run(job.enlisted());
+            }
+            None => (self.background.handle(), false),
+        };
+        let Ok(runtime) = runtime else { return };
+        let _entered = (!is_current).then(|| runtime.enter());
+        let mut reset = Box::pin(job.perform::<Async>());
+        if (reset.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
+            runtime.spawn(reset);
+        }
     }
 
     fn outlive_pool(&self) {

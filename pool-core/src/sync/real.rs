@@ -6,13 +6,14 @@ use std::time::Instant;
 pub(crate) use std::sync::atomic::AtomicU64;
 
 pub(crate) use crossbeam_utils::atomic::AtomicCell;
+pub(crate) use oneshot::{AsyncReceiver as Receiver, Sender, async_channel as channel};
 pub(crate) use parking_lot::Mutex;
 
-/// Whether deadlines are kept by a thread. A model delivers them itself.
-pub(crate) const REAL_TIME: bool = true;
+/// Whether loom is in charge. A model delivers its own deadlines, and shares nothing with the next.
+pub(crate) const MODELLED: bool = false;
 
-/// The fewest and the most cells on a pool's shelf.
-pub(crate) const CELLS: (usize, usize) = (16, 64);
+/// The cells on a shelf: one for each bit of its marks.
+pub(crate) const CELLS: usize = u64::BITS as usize;
 
 #[inline]
 pub(crate) fn exact_nanos() -> u64 {

@@ -7,7 +7,7 @@ mod world;
 use std::time::Duration;
 
 use fastrand::Rng;
-use world::{Address, World};
+use world::{Shared, World};
 
 use super::{Goal, Work};
 use crate::clock::{Exact, Span};
@@ -59,7 +59,11 @@ fn random_step(world: &mut World, rng: &mut Rng, failure_rate: f32) {
         }
         (46..48, Some(index), ..) => {
             let thing = world.loans.swap_remove(index);
-            world.step(|world, step| world.machine.discard(thing, CloseReason::Broken, step));
+            world.step(|world, step| {
+                world
+                    .machine
+                    .discard(thing, CloseReason::Broken, None, step)
+            });
         }
         (48, Some(index), ..) => {
             let id = world.loans.swap_remove(index).life.id;
@@ -82,7 +86,7 @@ fn random_step(world: &mut World, rng: &mut Rng, failure_rate: f32) {
         (86, ..) => world.step(|world, step| world.machine.clear(step)),
         (87, ..) => world.step(|world, step| {
             let patience = limits.acquire_timeout.into();
-            (world.machine).watch(Goal::Warm, Address::default(), patience, step);
+            (world.machine).watch(Goal::Warm, Shared::default(), patience, step);
         }),
         (88..90, ..) => world.advance(Span::millis(rng.u64(..2000))),
         (90.., ..) => world.advance(Span(rng.u64(..Span::millis(30).0))),

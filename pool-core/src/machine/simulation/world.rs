@@ -9,8 +9,8 @@ use crate::clock::{Exact, Moment, Now, Span, TICK};
 use crate::config::Limits;
 use crate::error::HookError;
 use crate::machine::{
-    Action, Answer, Failure, Life, Machine, Phase, Place, Reply, SHUT, SharedRecord, Step, Tracked,
-    Verdict, Work,
+    Action, Address, Answer, Failure, Life, Machine, Order, Phase, Place, Reply, SHUT,
+    SharedRecord, Step, Tracked, Verdict, Work,
 };
 use crate::record::Record;
 use crate::{CloseReason, ErrorKind};
@@ -54,8 +54,19 @@ pub enum Who {
     Job(u64),
 }
 
-pub type Address = Rc<Cell<Who>>;
-type Turn = Step<Thing, Address>;
+/// Both ends of a reply: the world writes who it is for, and reads that when the reply comes.
+pub type Shared = Rc<Cell<Who>>;
+
+impl Address for Shared {
+    type Inbox = Self;
+
+    fn pair() -> (Self, Self) {
+        let shared = Self::default();
+        (Rc::clone(&shared), shared)
+    }
+}
+
+type Turn = Step<Thing, Shared>;
 
 pub struct Running {
     pub work: Work,
@@ -65,7 +76,7 @@ pub struct Running {
 }
 
 pub struct World {
-    pub machine: Machine<Thing, Address>,
+    pub machine: Machine<Thing, Shared>,
     pub time: Exact,
     /// How far the coarse clock is from the exact one.
     pub skew: u64,
@@ -144,7 +155,7 @@ impl World {
             }
         }
         self.step(|world, step| {
-            let address = Address::default();
+            let address = Shared::default();
             let answer = world.machine.request(address.clone(), patience, step);
             world.take_answer(answer, &address);
         });
@@ -160,7 +171,7 @@ impl World {
     /// Puts a waiter back at an old place, as one does who was handed a broken resource.
     pub fn rejoin(&mut self, place: Place) {
         self.step(|world, step| {
-            let address = Address::default();
+            let address = Shared::default();
             let answer = world.machine.join(address.clone(), place, step);
             world.take_answer(answer, &address);
         });
@@ -175,10 +186,25 @@ impl World {
     pub fn give_back(&mut self, mut thing: Thing) {
         let now = self.now().coarse;
         thing.life.rest(now);
-        if thing.dirty {
-            self.step(|world, step| world.machine.give_back_dirty(thing, step));
-        } else if now >= thing.life.expires {
-            self.step(|world, step| world.machine.discard(thing, CloseReason::Expired, step));
+        if now >= thing.life.expires {
+            self.step(|world, step| {
+                world
+                    .machine
+                    .discard(thing, CloseReason::Expired, None, step)
+            });
+        } else if thing.dirty {
+            self.step_past_shelf(|world, step| {
+                let (id, work) = (thing.life.id, Work::Reset);
+                let overdue = world.machine.begin_reset(id, step);
+                let (resource, cause) = (Some(thing), None);
+                world.carry_out(Action::Start(Box::new(Order {
+                    id,
+                    work,
+                    resource,
+                    cause,
+                    overdue,
+                })));
+            });
         } else if thing.life.id >= self.machine.gate() && self.shelf.len() < 2 {
             self.shelf.push(thing);
         } else {
@@ -236,7 +262,7 @@ impl World {
         self.check();
     }
 
-    fn take_answer(&mut self, answer: Answer<Thing>, address: &Address) {
+    fn take_answer(&mut self, answer: Answer<Thing>, address: &Shared) {
         match answer {
             Answer::Lent(thing) => self.lend(thing, None, true),
             Answer::Refused(refusal) => self.refusals.push(refusal.kind),
@@ -247,7 +273,7 @@ impl World {
         }
     }
 
-    fn carry_out(&mut self, action: Action<Thing, Address>) {
+    fn carry_out(&mut self, action: Action<Thing, Shared>) {
         match action {
             Action::Reply(to, reply) => match (to.get(), reply) {
                 (Who::Waiter(ticket), Reply::Resource(thing)) => {
