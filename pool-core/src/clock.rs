@@ -4,6 +4,7 @@
 //! laptop's sleep and the other does not). Deadlines and waits are [`Exact`]. Ages are [`Coarse`],
 //! which is several times cheaper to read.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use crate::TimeLimit;
@@ -91,6 +92,27 @@ impl Now {
             exact: Exact::now(),
             coarse: Coarse::now(),
         }
+    }
+
+    /// Like [`read`](Self::read), but on a very busy thread the exact time may be that of a few
+    /// calls ago, and at worst a [`TICK`] old. Reading it is a third of the cost of queueing.
+    #[inline]
+    pub fn read_sparingly() -> Self {
+        /// The calls in one coarse tick that make a thread busy, and how many then share a reading.
+        const BUSY: u32 = 256;
+        const SHARE: u32 = 16;
+        thread_local! {
+            static LAST: Cell<Now> = const { Cell::new(Now { exact: Moment(0), coarse: Coarse::NEVER }) };
+            static CALLS: Cell<u32> = const { Cell::new(0) };
+        }
+        let (mut now, coarse) = (LAST.get(), Coarse::now());
+        let calls = if coarse == now.coarse { CALLS.get().wrapping_add(1) } else { 0 };
+        CALLS.set(calls);
+        if calls < BUSY || calls % SHARE == 0 {
+            now = Self { exact: Exact::now(), coarse };
+            LAST.set(now);
+        }
+        now
     }
 
     /// An exact time by which the coarse clock will have reached `due`.

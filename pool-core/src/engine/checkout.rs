@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::waiting::Waiting;
 use super::{Engine, Entry, Reply, Waiter, shielded};
-use crate::clock::{Coarse, Exact, Span};
+use crate::clock::{Coarse, Exact, Now, Span, TICK};
 use crate::error::{Asked, Refusal};
 use crate::machine::{Address, Answer, Verdict};
 use crate::record::{Borrower, Site};
 use crate::{CheckoutFailure, CloseReason, Error, EventKind, Lend, Loan};
+
+const LONG_WAIT: Span = Span::millis(1000);
 
 impl<C: Lend> Engine<C> {
     /// The start of every checkout. It gives a loan if there is one to be had without queueing.
@@ -36,7 +38,7 @@ impl<C: Lend> Engine<C> {
     pub fn finish_try(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
         loop {
             let entry = self
-                .step(|machine, step| machine.try_request(step))
+                .step_at(Now::read_sparingly(), |machine, step| machine.try_request(step))
                 .map_err(|refusal| self.refuse(refusal, site, None))?;
             if let Some(loan) = self.lend(entry, site, Coarse::now(), None) {
                 return Ok(loan);
@@ -53,7 +55,13 @@ impl<C: Lend> Engine<C> {
         let mut kept_place = None;
         loop {
             let (waiter, inbox) = Waiter::pair();
-            let answer = self.step(|machine, step| match kept_place {
+            // A long wait can spare a tick, so that a stale reading never ends it early.
+            let (now, patience) = if patience < LONG_WAIT {
+                (Now::read(), patience)
+            } else {
+                (Now::read_sparingly(), Span(patience.0.saturating_add(TICK.0)))
+            };
+            let answer = self.step_at(now, |machine, step| match kept_place {
                 None => machine.request(waiter, patience, step),
                 Some(place) => machine.join(waiter, place, step),
             });

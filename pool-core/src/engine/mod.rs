@@ -79,21 +79,27 @@ impl<C: Lend> Engine<C> {
     }
 
     /// Tells the machine of an event, after bringing back all that rests on the shelf.
-    #[inline]
     pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
-        self.step_past_shelf(|machine, step| {
+        self.step_at(Now::read(), event)
+    }
+
+    #[inline]
+    fn step_at<T>(self: &Arc<Self>, now: Now, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+        self.turn(now, |machine, step| {
             self.shelf.recall(|entry| machine.give_back(entry, step));
             event(machine, step)
         })
     }
 
-    /// Like [`step`](Self::step), for an event that cannot shut the gate.
+    /// Like [`step`](Self::step), for a frequent event that cannot shut the gate.
     #[inline]
-    fn step_past_shelf<T>(
-        self: &Arc<Self>,
-        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
-    ) -> T {
-        let mut step = Step::new(Now::read());
+    fn step_past_shelf<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+        self.turn(Now::read_sparingly(), event)
+    }
+
+    #[inline]
+    fn turn<T>(self: &Arc<Self>, now: Now, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+        let mut step = Step::new(now);
         let mut machine = self.machine.lock();
         let answer = event(&mut machine, &mut step);
         machine.settle(&mut step);
