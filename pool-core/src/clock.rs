@@ -106,10 +106,17 @@ impl Now {
             static CALLS: Cell<u32> = const { Cell::new(0) };
         }
         let (mut now, coarse) = (LAST.get(), Coarse::now());
-        let calls = if coarse == now.coarse { CALLS.get().wrapping_add(1) } else { 0 };
+        let calls = if coarse == now.coarse {
+            CALLS.get().wrapping_add(1)
+        } else {
+            0
+        };
         CALLS.set(calls);
         if calls < BUSY || calls % SHARE == 0 {
-            now = Self { exact: Exact::now(), coarse };
+            now = Self {
+                exact: Exact::now(),
+                coarse,
+            };
             LAST.set(now);
         }
         now

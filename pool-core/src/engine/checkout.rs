@@ -38,7 +38,9 @@ impl<C: Lend> Engine<C> {
     pub fn finish_try(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
         loop {
             let entry = self
-                .step_at(Now::read_sparingly(), |machine, step| machine.try_request(step))
+                .step_at(Now::read_sparingly(), |machine, step| {
+                    machine.try_request(step)
+                })
                 .map_err(|refusal| self.refuse(refusal, site, None))?;
             if let Some(loan) = self.lend(entry, site, Coarse::now(), None) {
                 return Ok(loan);
@@ -59,7 +61,10 @@ impl<C: Lend> Engine<C> {
             let (now, patience) = if patience < LONG_WAIT {
                 (Now::read(), patience)
             } else {
-                (Now::read_sparingly(), Span(patience.0.saturating_add(TICK.0)))
+                (
+                    Now::read_sparingly(),
+                    Span(patience.0.saturating_add(TICK.0)),
+                )
             };
             let answer = self.step_at(now, |machine, step| match kept_place {
                 None => machine.request(waiter, patience, step),

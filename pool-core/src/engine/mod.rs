@@ -84,7 +84,11 @@ impl<C: Lend> Engine<C> {
     }
 
     #[inline]
-    fn step_at<T>(self: &Arc<Self>, now: Now, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+    fn step_at<T>(
+        self: &Arc<Self>,
+        now: Now,
+        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
+    ) -> T {
         self.turn(now, |machine, step| {
             self.shelf.recall(|entry| machine.give_back(entry, step));
             event(machine, step)
@@ -93,12 +97,19 @@ impl<C: Lend> Engine<C> {
 
     /// Like [`step`](Self::step), for a frequent event that cannot shut the gate.
     #[inline]
-    fn step_past_shelf<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+    fn step_past_shelf<T>(
+        self: &Arc<Self>,
+        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
+    ) -> T {
         self.turn(Now::read_sparingly(), event)
     }
 
     #[inline]
-    fn turn<T>(self: &Arc<Self>, now: Now, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+    fn turn<T>(
+        self: &Arc<Self>,
+        now: Now,
+        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
+    ) -> T {
         let mut step = Step::new(now);
         let mut machine = self.machine.lock();
         let answer = event(&mut machine, &mut step);

@@ -40,6 +40,30 @@ pub(crate) struct Totals {
     pub connects: Samples,
 }
 
+/// Equal waits in a row, as a busy queue has them, on their way to a histogram.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Run {
+    micros: u32,
+    count: u32,
+}
+
+impl Run {
+    #[inline]
+    pub fn extend(&mut self, wait: Span, samples: &mut Samples) {
+        let Ok(micros) = u32::try_from(wait.0 / 1000) else {
+            return samples.record(wait, 1);
+        };
+        if micros != self.micros || self.count == u32::MAX {
+            std::mem::replace(self, Self { micros, count: 0 }).add_to(samples);
+        }
+        self.count += 1;
+    }
+
+    pub fn add_to(self, samples: &mut Samples) {
+        samples.record(Span(u64::from(self.micros) * 1000), self.count.into());
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     pub totals: Totals,
@@ -65,11 +89,8 @@ impl Ledger {
         }
     }
 
-    /// `connect` is how long the resource took to open, if it is new.
-    pub fn record_wait(&mut self, wait: Span, connect: Option<Span>) {
-        let Some(connect) = connect else {
-            return self.totals.plain_waits.record(wait, 1);
-        };
+    /// Records a wait that ended with a new resource, which took `connect` to open.
+    pub fn record_wait(&mut self, wait: Span, connect: Span) {
         let queueing = Span(wait.0.saturating_sub(connect.0));
         self.totals.waits_with_connect.record(wait, 1);
         self.totals.queueing_before_connect.record(queueing, 1);

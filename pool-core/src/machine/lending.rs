@@ -1,6 +1,6 @@
 //! Callers asking for resources, and resources coming back.
 
-use super::{Address, Machine, Phase, Place, Reply, Step, Tracked, Verdict};
+use super::{Address, Life, Machine, Phase, Place, Reply, Step, Tracked, Verdict};
 use crate::clock::{Coarse, Span, TICK};
 use crate::error::{Cause, Refusal};
 use crate::{CloseReason, ErrorKind};
@@ -55,11 +55,11 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             self.ledger.totals.rejected += 1;
             return Answer::Refused(self.refusal(ErrorKind::QueueFull, step.now));
         }
-        self.last_arrival = self.last_arrival.max(step.now.exact);
+
         let place = Place {
-            ticket: self.take_ticket(),
+            ticket: self.queue.take_ticket(),
             since: step.now.exact,
-            deadline: self.last_arrival.after(patience),
+            deadline: step.now.exact.after(patience),
         };
         self.join(waiter, place, step)
     }
@@ -90,6 +90,12 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     /// Takes back a lent resource that is clean.
     #[inline]
     pub fn give_back(&mut self, resource: R, step: &mut Step<R, W>) {
+        // From loan to loan, no count changes.
+        let life = resource.life();
+        if self.surplus() == 0 && life.id >= self.first_current_id && self.can_hand_off(life, step)
+        {
+            return self.hand_off(resource, None, step);
+        }
         self.lent -= 1;
         self.admit(resource, None, step);
     }
@@ -117,14 +123,11 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     /// Finds a place for a resource that is in nobody's count. `connect` is how long it took to
     /// open, if it is new.
-    #[inline]
     pub(super) fn admit(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
-        let now = step.now.coarse;
-        if let Some(reason) = self.unwanted(resource.life(), now) {
+        if let Some(reason) = self.unwanted(resource.life(), step.now.coarse) {
             self.retire(resource, reason, None, step);
-        } else if self.has_waiter_to_serve()
-            && self.ages.judge(resource.life(), now, false) == Verdict::Lend
-        {
+        } else if self.can_hand_off(resource.life(), step) {
+            self.count_lent(step);
             self.hand_off(resource, connect, step);
         } else {
             self.store(resource, step);
@@ -136,6 +139,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             && let Some((resource, verdict)) = self.pop_idle(step)
         {
             if verdict == Verdict::Lend {
+                self.count_lent(step);
                 self.hand_off(resource, None, step);
             } else if self.queue.len() > self.jobs.due_back() {
                 self.check(resource, step);
@@ -147,13 +151,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     pub(super) fn count_timeout(&mut self, place: Place, step: &Step<R, W>) {
         self.ledger.totals.timed_out += 1;
-        let wait = step.now.exact.since(place.since);
-        self.ledger.record_wait(wait, None);
-    }
-
-    pub(super) fn take_ticket(&mut self) -> u64 {
-        self.next_ticket += 1;
-        self.next_ticket
+        self.record_wait(place, None, step);
     }
 
     /// Judges a resource that was just taken off the idle list.
@@ -162,6 +160,11 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             Verdict::Lend if resource.life().deaths_seen != self.deaths => Verdict::Check,
             verdict => verdict,
         }
+    }
+
+    #[inline]
+    fn can_hand_off(&self, life: &Life, step: &Step<R, W>) -> bool {
+        self.has_waiter_to_serve() && self.ages.judge(life, step.now.coarse, false) == Verdict::Lend
     }
 
     fn has_waiter_to_serve(&self) -> bool {
@@ -206,10 +209,19 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     #[inline]
     fn hand_off(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
         let (place, waiter) = self.queue.pop().expect("the caller saw a waiter");
-        let wait = step.now.exact.since(place.since);
-        self.ledger.record_wait(wait, connect);
-        self.count_lent(step);
+        self.record_wait(place, connect, step);
         step.reply(waiter, Reply::Resource(resource));
+    }
+
+    #[inline]
+    fn record_wait(&mut self, place: Place, connect: Option<Span>, step: &Step<R, W>) {
+        let wait = step.now.exact.since(place.since);
+        match connect {
+            Some(connect) => self.ledger.record_wait(wait, connect),
+            None => self
+                .latest_waits
+                .extend(wait, &mut self.ledger.totals.plain_waits),
+        }
     }
 
     #[inline]

@@ -25,7 +25,7 @@ use std::sync::Arc;
 use backoff::Backoff;
 use jobs::Jobs;
 pub(crate) use jobs::{Failure, Work};
-use ledger::Ledger;
+use ledger::{Ledger, Run};
 pub(crate) use ledger::{SharedRecord, Totals};
 pub(crate) use lending::Answer;
 pub(crate) use life::{Ages, Life, Verdict};
@@ -35,7 +35,7 @@ pub(crate) use queue::Place;
 use queue::Queue;
 pub(crate) use step::{Action, Address, Order, Reply, Step};
 
-use crate::clock::{Coarse, Exact, Moment, Now, Span};
+use crate::clock::{Coarse, Exact, Now, Span};
 use crate::config::Limits;
 use crate::diagnosis::{Census, Diagnosis};
 use crate::error::Refusal;
@@ -66,12 +66,13 @@ enum Phase {
 /// ```
 ///
 /// A connect starts only while `size < max_size`.
+#[repr(C)]
 pub(crate) struct Machine<R, W> {
-    phase: Phase,
+    /// With the head of `queue`, this is all that a hand-off writes. They come first, so as to share
+    /// one cache line with the driver's lock.
+    latest_waits: Run,
     queue: Queue<W>,
-    next_ticket: u64,
-    /// The latest time that a waiter came, which keeps the deadlines of the queue in order.
-    last_arrival: Exact,
+    phase: Phase,
     /// Out of the machine's hands: with a borrower, on the way to one, or on the driver's shelf.
     lent: usize,
     /// In order of `idle_since`. Loans come from the back, so that the front can age out.
@@ -106,8 +107,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         Self {
             phase: Phase::Open,
             queue: Queue::new(),
-            next_ticket: 0,
-            last_arrival: Moment(0),
+            latest_waits: Run::default(),
             lent: 0,
             idle: VecDeque::new(),
             jobs: Jobs::new(),
@@ -169,7 +169,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     pub fn totals(&self) -> (Totals, Served) {
-        (self.ledger.totals.clone(), self.ledger.served())
+        let mut totals = self.ledger.totals.clone();
+        self.latest_waits.add_to(&mut totals.plain_waits);
+        (totals, self.ledger.served())
     }
 
     pub fn is_closed(&self) -> bool {

@@ -62,7 +62,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     /// Promises `waiter` a reply when `goal` is reached or `patience` runs out. Gives its ticket.
     pub fn watch(&mut self, goal: Goal, waiter: W, patience: Span, step: &mut Step<R, W>) -> u64 {
-        let ticket = self.take_ticket();
+        let ticket = self.queue.take_ticket();
         if goal == Goal::Warm && self.phase == Phase::Closed {
             let refusal = self.refusal(ErrorKind::Closed, step.now);
             step.reply(waiter, Reply::Refusal(refusal));

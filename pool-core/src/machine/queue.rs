@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::clock::Exact;
+use crate::clock::{Exact, Span};
 
 /// A waiter's place. It keeps it if the resource that it was handed proves broken.
 #[derive(Clone, Copy, Debug)]
@@ -15,10 +15,18 @@ pub(crate) struct Place {
     pub deadline: Exact,
 }
 
+/// How much later than asked a deadline may be made, to keep it in the line. Callers read the clock
+/// before they take the lock, so they arrive a little out of order.
+const SLACK: Span = Span(500_000);
+
+/// The fields that every push and pop write come first, so that they share a cache line.
+#[repr(C)]
 pub(super) struct Queue<W> {
     /// Sorted by ticket and by deadline. A waiter who left is a `None`, never at either end.
     line: VecDeque<(Place, Option<W>)>,
-    len: usize,
+    last_ticket: u64,
+    last_deadline: Exact,
+    vacant: usize,
     others: BTreeMap<u64, (Place, W)>,
     other_deadlines: BTreeSet<(Exact, u64)>,
 }
@@ -27,33 +35,46 @@ impl<W> Queue<W> {
     pub fn new() -> Self {
         Self {
             line: VecDeque::new(),
-            len: 0,
+            last_ticket: 0,
+            last_deadline: Exact::NEVER,
+            vacant: 0,
             others: BTreeMap::new(),
             other_deadlines: BTreeSet::new(),
         }
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.line.len() - self.vacant + self.others.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.line.is_empty() && self.others.is_empty()
     }
 
-    pub fn push(&mut self, place: Place, waiter: W) {
-        self.len += 1;
-        let follows = |last: &Place| last.ticket < place.ticket && last.deadline <= place.deadline;
-        if self.line.back().is_none_or(|(last, _)| follows(last)) {
-            self.line.push_back((place, Some(waiter)));
-        } else {
-            self.others.insert(place.ticket, (place, waiter));
-            self.other_deadlines.insert((place.deadline, place.ticket));
+    pub fn take_ticket(&mut self) -> u64 {
+        self.last_ticket += 1;
+        self.last_ticket
+    }
+
+    #[inline]
+    pub fn push(&mut self, mut place: Place, waiter: W) {
+        let newest = place.ticket == self.last_ticket;
+        if !self.line.is_empty() && newest && self.last_deadline.since(place.deadline) <= SLACK {
+            place.deadline = place.deadline.max(self.last_deadline);
+        } else if !self.line.is_empty() {
+            return self.push_other(place, waiter);
         }
+        self.last_deadline = place.deadline;
+        self.line.push_back((place, Some(waiter)));
     }
 
     /// Takes the waiter who came first.
+    #[inline]
     pub fn pop(&mut self) -> Option<(Place, W)> {
+        if self.vacant == 0 && self.others.is_empty() {
+            let (place, waiter) = self.line.pop_front()?;
+            return Some((place, waiter?));
+        }
         let in_line = self.line.front().map(|(place, _)| place.ticket);
         match self.others.keys().next() {
             Some(&ticket) if in_line.is_none_or(|first| ticket < first) => self.take_other(ticket),
@@ -77,8 +98,9 @@ impl<W> Queue<W> {
         let in_line = found.ok().and_then(|index| self.take_from_line(index));
         let (_, waiter) = in_line.or_else(|| self.take_other(ticket))?;
         // Keeps memory in step with the waiters when many leave behind one who stays.
-        if self.line.len() > 2 * self.len {
+        if self.vacant > self.line.len() / 2 {
             self.line.retain(|(_, waiter)| waiter.is_some());
+            self.vacant = 0;
         }
         Some(waiter)
     }
@@ -98,18 +120,25 @@ impl<W> Queue<W> {
     fn take_from_line(&mut self, index: usize) -> Option<(Place, W)> {
         let (place, waiter) = self.line.get_mut(index)?;
         let taken = (*place, waiter.take()?);
-        self.len -= 1;
-        while self.line.pop_front_if(|seat| seat.1.is_none()).is_some() {}
-        if index > 0 {
-            while self.line.pop_back_if(|seat| seat.1.is_none()).is_some() {}
+        self.vacant += 1;
+        let is_vacant = |seat: &mut (Place, Option<W>)| seat.1.is_none();
+        while self.line.pop_front_if(is_vacant).is_some()
+            || self.line.pop_back_if(is_vacant).is_some()
+        {
+            self.vacant -= 1;
         }
         Some(taken)
+    }
+
+    #[cold]
+    fn push_other(&mut self, place: Place, waiter: W) {
+        self.others.insert(place.ticket, (place, waiter));
+        self.other_deadlines.insert((place.deadline, place.ticket));
     }
 
     fn take_other(&mut self, ticket: u64) -> Option<(Place, W)> {
         let (place, waiter) = self.others.remove(&ticket)?;
         self.other_deadlines.remove(&(place.deadline, ticket));
-        self.len -= 1;
         Some((place, waiter))
     }
 }

@@ -113,6 +113,11 @@ fn interfaces(runtime: &Runtime) {
         Load::new("1 thread: validate and reset"),
         || against_thread_peers!(Threads(1), HOOKED, 10, "pinjam" => ours::blocking_hooked(10)),
     );
+    table.compare(Load::new("1 thread: a listener"), || {
+        // r2d2 always times its loans for its event handler.
+        let r2d2 = Threads(1).on("r2d2", || peers::r2d2(BARE, 10));
+        vec![Threads(1).on("pinjam", || ours::heard(10)), r2d2]
+    });
     let (ours, r2d2) = (ours::blocking(1), peers::r2d2(BARE, 1));
     ours.warm_up_blocking().unwrap();
     table.compare(Load::new("1 thread: `try_acquire`"), || {

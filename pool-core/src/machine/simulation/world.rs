@@ -16,7 +16,7 @@ use crate::record::Record;
 use crate::{CloseReason, ErrorKind};
 
 /// How late a deadline may be acted on.
-const LATENESS: Span = Span::millis(1);
+const LATENESS: Span = Span::millis(2);
 
 pub struct Thing {
     pub life: Life,
