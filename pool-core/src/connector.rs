@@ -54,6 +54,10 @@ pub trait Lend: Send + Sync + 'static {
     /// Whether this connector's clean-up also undoes a user's `setup`, which then runs again.
     const RESET_UNDOES_SETUP: bool = false;
 
+    /// Whether `reset` takes about as long as a borrower's own work. The pool then opens another
+    /// resource, if it has room, rather than have a caller wait for one that is being reset.
+    const RESET_IS_SLOW: bool = false;
+
     /// Whether this connector cleans a resource between borrowers. If not, a pool is refused until
     /// its user gives a `reset` hook, or says that none is needed.
     const BRINGS_RESET: bool = true;

@@ -70,7 +70,8 @@ impl<C: Lend> Engine<C> {
             shelf: Shelf::lease(),
             runner,
             timer: Timer::default(),
-            machine: Mutex::new(Machine::new(limits, fastrand::Rng::new())).into(),
+            machine: Mutex::new(Machine::new(limits, C::RESET_IS_SLOW, fastrand::Rng::new()))
+                .into(),
             loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
         };
         engine.address = engine.address_of(None);

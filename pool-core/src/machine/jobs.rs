@@ -277,7 +277,10 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         let (driver, overdue) = W::pair();
         let job = Job {
             work,
-            pace: Pace::Prompt,
+            pace: match work {
+                Work::Reset if self.reset_is_slow => Pace::Slow,
+                _ => Pace::Prompt,
+            },
             started: step.now.exact,
             deadline: step.now.exact.after(limit.into()),
             deaths_seen: self.deaths,

@@ -93,6 +93,8 @@ pub(crate) struct Machine<R, W> {
     /// The time that the driver has been asked to tick at.
     wake_at: Exact,
     limits: Limits,
+    /// Whether a reset is never worth waiting for.
+    reset_is_slow: bool,
     ages: Ages,
     /// How long a lent resource, which may be resting on the shelf, can go unlooked at.
     sweep_period: Span,
@@ -101,7 +103,7 @@ pub(crate) struct Machine<R, W> {
 }
 
 impl<R: Tracked, W: Address> Machine<R, W> {
-    pub fn new(limits: Limits, rng: fastrand::Rng) -> Self {
+    pub fn new(limits: Limits, reset_is_slow: bool, rng: fastrand::Rng) -> Self {
         let ages = Ages::new(&limits);
         let leak_threshold = Span::from(limits.leak_threshold);
         Self {
@@ -121,6 +123,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             sweep_at: Coarse::NEVER,
             wake_at: Exact::NEVER,
             limits,
+            reset_is_slow,
             ages,
             sweep_period: ages.idle_timeout.min(ages.keepalive).min(leak_threshold),
             ledger: Ledger::default(),

@@ -133,6 +133,7 @@ fn the_promises_hold_after_every_random_step() {
         let run = std::panic::catch_unwind(|| {
             let mut rng = Rng::with_seed(seed);
             let mut world = World::new(random_limits(&mut rng), seed);
+            world.machine.reset_is_slow = seed % 4 == 0;
             let failure_rate = rng.f32().powi(2);
             for _ in 0..STEPS_PER_SEED {
                 random_step(&mut world, &mut rng, failure_rate);
@@ -204,6 +205,22 @@ fn resources_opened_together_expire_apart() {
         .map(|it| it.life.expires.since(now).0 / 60_000_000_000);
     let minutes: std::collections::BTreeSet<u64> = minutes.collect();
     assert_eq!(Vec::from_iter(minutes), [24, 25, 26, 27, 28, 29]);
+}
+
+#[test]
+fn a_lone_caller_gets_a_second_resource_only_if_resets_are_slow() {
+    for (reset_is_slow, connects) in [(false, 1), (true, 2)] {
+        let mut world = World::new(Limits::DEFAULT, 0);
+        world.machine.reset_is_slow = reset_is_slow;
+        for _ in 0..10 {
+            world.acquire(Span::NEVER);
+            world.finish_all();
+            let mut thing = world.loans.pop().unwrap();
+            thing.dirty = true;
+            world.give_back(thing);
+        }
+        assert_eq!(world.connects, connects);
+    }
 }
 
 #[test]

@@ -94,7 +94,7 @@ pub struct World {
 impl World {
     pub fn new(limits: Limits, seed: u64) -> Self {
         Self {
-            machine: Machine::new(limits, fastrand::Rng::with_seed(seed)),
+            machine: Machine::new(limits, false, fastrand::Rng::with_seed(seed)),
             time: Moment(1),
             skew: Span::millis(1 << 32).0,
             alarm: Exact::NEVER,
