@@ -10,7 +10,7 @@ use mysql_async::prelude::FromRow;
 use pool_core::adapter::ServerLimits;
 use pool_core::block_on;
 
-use crate::{Begin, Error, Outcome, Query, Transaction};
+use crate::{Error, Modes, Outcome, Query, Transaction};
 
 /// A pool, a loan or a transaction whose calls block. Each has the errors of its namesake in
 /// [`Query`] or [`Transaction`].
@@ -76,12 +76,12 @@ impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
     #[doc(alias = "transaction")]
     #[track_caller]
     pub fn begin(self) -> Result<Blocking<Transaction<'a>>, Error> {
-        self.begin_with(Begin::new())
+        self.begin_with(Modes::new())
     }
 
     /// Like [`begin`](Self::begin), with an isolation level or read-only.
     #[track_caller]
-    pub fn begin_with(self, modes: impl Into<Begin>) -> Result<Blocking<Transaction<'a>>, Error> {
+    pub fn begin_with(self, modes: impl Into<Modes>) -> Result<Blocking<Transaction<'a>>, Error> {
         let held = block_on(self.0.target().begin(Location::caller(), modes.into()))?;
         Ok(Blocking(Transaction::begun(held)))
     }

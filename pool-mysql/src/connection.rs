@@ -7,7 +7,7 @@ use pool_core::adapter::Held;
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::session::{Scope, Session};
-use crate::{Begin, Error, Transaction};
+use crate::{Error, Modes, Transaction};
 
 /// A session on the server. Its statements are those of [`Query`](crate::Query), and calls made
 /// side by side take turns.
@@ -23,7 +23,7 @@ impl Connection {
     ///
     /// The server's, or [`Refused`](crate::ErrorKind::Refused) if one is open already.
     pub async fn transaction(&mut self) -> Result<Transaction<'_>, Error> {
-        self.transaction_with(Begin::new()).await
+        self.transaction_with(Modes::new()).await
     }
 
     /// Like [`transaction`](Self::transaction), with an isolation level or read-only.
@@ -33,7 +33,7 @@ impl Connection {
     /// Those of [`transaction`](Self::transaction).
     pub async fn transaction_with(
         &mut self,
-        modes: impl Into<Begin>,
+        modes: impl Into<Modes>,
     ) -> Result<Transaction<'_>, Error> {
         self.session()
             .begin(Scope::Loan, &modes.into().sql())

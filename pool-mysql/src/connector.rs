@@ -18,6 +18,7 @@ impl Lend for MySql {
     type Error = Error;
 
     const RESET_UNDOES_SETUP: bool = true;
+    const RESET_IS_SLOW: bool = true;
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         // This may be a clone of another pool's connector.

@@ -58,7 +58,7 @@ pub(crate) enum Fault {
     CannotReset,
     NotRestored,
     OutOfStep,
-    RoleChanged,
+    ReadOnlyChanged,
 }
 
 impl Error {
@@ -176,7 +176,7 @@ impl Error {
     /// Whether the server as a whole refuses writes. A read-only transaction has another code.
     pub(crate) fn is_demotion(&self) -> bool {
         match (&*self.cause, self.as_db_error()) {
-            (Cause::Fault(fault), _) => *fault == Fault::RoleChanged,
+            (Cause::Fault(fault), _) => *fault == Fault::ReadOnlyChanged,
             // 1290 is for any option that forbids a statement, and names it in every language.
             (
                 _,
@@ -226,7 +226,7 @@ impl fmt::Display for Error {
                 Fault::CannotReset => "the server is too old to reset a session",
                 Fault::NotRestored => "the session's user, role or database cannot be restored",
                 Fault::OutOfStep => "the replies are out of step with the requests",
-                Fault::RoleChanged => "the server's `read_only` has changed",
+                Fault::ReadOnlyChanged => "the server's `read_only` has changed",
             }),
         }
     }

@@ -26,4 +26,4 @@ pub use mysql_async::{self, Params, Row, Value};
 pub use pool_core::adapter::{Isolation, Secret, ServerLimits};
 pub use query::{Outcome, PoolExt, Query};
 pub use target::Target;
-pub use transaction::{Begin, Transaction};
+pub use transaction::{Modes, Transaction};

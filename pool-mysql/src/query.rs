@@ -8,7 +8,7 @@ use pool_core::adapter::{Place, ServerLimits};
 use pool_core::{Lend, Lender, Source};
 
 use crate::session::{LIMITS, Scope, limits};
-use crate::{Begin, Blocking, Connection, Error, Target, Transaction};
+use crate::{Blocking, Connection, Error, Modes, Target, Transaction};
 
 /// All that a statement gave.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,7 +177,7 @@ pub trait PoolExt {
     /// The pool's or the server's.
     #[track_caller]
     fn begin(&self) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
-        self.begin_with(Begin::new())
+        self.begin_with(Modes::new())
     }
 
     /// Like [`begin`](Self::begin), with an isolation level or read-only.
@@ -188,14 +188,14 @@ pub trait PoolExt {
     #[track_caller]
     fn begin_with(
         &self,
-        modes: impl Into<Begin>,
+        modes: impl Into<Modes>,
     ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send;
 }
 
 impl<C: Lend<Resource = Connection>> PoolExt for Lender<C> {
     fn begin_with(
         &self,
-        modes: impl Into<Begin>,
+        modes: impl Into<Modes>,
     ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
         let begun = self.target().begin(Location::caller(), modes.into());
         async {

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use pool_core::adapter::{Held, Place};
 
 use crate::session::{Scope, Session};
-use crate::{Begin, Connection, Error, Outcome};
+use crate::{Connection, Error, Modes, Outcome};
 
 type Site = &'static Location<'static>;
 
@@ -59,7 +59,7 @@ impl<'a> Target<'a> {
     pub(crate) async fn begin(
         self,
         site: Site,
-        modes: Begin,
+        modes: Modes,
     ) -> Result<Held<'a, Connection>, Error> {
         let call = |held: Held<'a, Connection>| async move {
             let begun = held.lock().await.begin(self.scope, &modes.sql()).await;

@@ -14,12 +14,12 @@ use crate::{Connection, Error, ErrorKind, Query, Target};
 /// How a transaction begins. An [`Isolation`] converts to it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
-pub struct Begin {
+pub struct Modes {
     isolation: Option<Isolation>,
     read_only: bool,
 }
 
-impl Begin {
+impl Modes {
     /// The session's defaults.
     pub fn new() -> Self {
         Self::default()
@@ -48,7 +48,7 @@ impl Begin {
     }
 }
 
-impl From<Isolation> for Begin {
+impl From<Isolation> for Modes {
     fn from(level: Isolation) -> Self {
         Self::new().isolation(level)
     }

@@ -1,9 +1,14 @@
 //! The state that every borrower should find, and the way back to it.
 //!
 //! `COM_RESET_CONNECTION` leaves the default database and the role as they are, and on MySQL falls
-//! back to the server's character set. So a probe follows it, which reads all three and echoes a
-//! nonce. The nonce proves that the reply is to this request and not to an earlier one.
+//! back to the server's character set. So a probe follows it, which reads them and echoes a nonce.
+//! The nonce proves that the reply is to this request and not to an earlier one.
+//!
+//! No loan can skip the probe for having run only queries: a stored function may change the role.
 
+use std::time::{Duration, Instant};
+
+use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::{FromValue, Queryable};
 use mysql_async::{Conn, DriverError, Row, Value};
 use pool_core::ConfigError;
@@ -13,9 +18,15 @@ use crate::dial::INSTANCE;
 use crate::error::Fault;
 use crate::{Error, MySql};
 
-/// Everything that the reset may leave wrong, as the arguments of a `CONCAT_WS`.
-const MARK: &str = "QUOTE(DATABASE()),QUOTE(CURRENT_ROLE()),CURRENT_USER(),@@autocommit,\
-    @@character_set_client,@@character_set_results,@@collation_connection";
+/// What the reset leaves as the borrower had it. The user, never NULL, keeps the other two apart.
+const IDENTITY: &str = "CURRENT_ROLE(),CURRENT_USER(),DATABASE()";
+
+/// What the reset takes from the server.
+const CHARSET: &str = "@@character_set_client,@@character_set_results,@@collation_connection";
+
+/// Variables are dear to read. MariaDB's reset always goes back to the login's character set, so
+/// there they are read only this often, to notice a demotion.
+const MARIADB_PAUSE: Duration = Duration::from_secs(1);
 
 /// SQL for the two limits that [`limits`] takes.
 pub(crate) const LIMITS: &str = "@@max_connections, @@max_user_connections";
@@ -61,22 +72,22 @@ impl Login {
     /// Applies the pool's settings, and reads the outcome, in one round trip.
     pub async fn read(conn: &mut Conn, settings: &SessionSettings) -> mysql_async::Result<Self> {
         let sql = format!(
-            "{} SELECT CONCAT_WS('/', {MARK}) mark, CONCAT(@@read_only) read_only, \
-             @@innodb_read_only, VERSION(), \
-             DATABASE(), CURRENT_ROLE(), {INSTANCE} instance, CONNECTION_ID(), {LIMITS}",
+            "{} SELECT CONCAT_WS('/', {IDENTITY}) identity, CONCAT_WS(',', {CHARSET}) charset, \
+             CONCAT(@@read_only) read_only, @@innodb_read_only, VERSION(), DATABASE(), \
+             CURRENT_ROLE(), {INSTANCE} instance, CONNECTION_ID(), {LIMITS}",
             settings.sql
         );
         let row = last_row(conn, sql).await?;
         let row = row.ok_or(DriverError::ConnectionClosed)?;
         let read_only: String = column(&row, "read_only")?;
         let engine_read_only: String = column(&row, "@@innodb_read_only")?;
-        let version: String = column(&row, "VERSION()")?;
+        let is_mariadb = column::<String>(&row, "VERSION()")?.contains("MariaDB");
         let database: Option<String> = column(&row, "DATABASE()")?;
         let role: Option<String> = column(&row, "CURRENT_ROLE()")?;
         let id: u64 = column(&row, "CONNECTION_ID()")?;
 
         let role = match role {
-            Some(name) if version.contains("MariaDB") => identifier(&name),
+            Some(name) if is_mariadb => identifier(&name),
             // MySQL gives a list that is quoted already.
             list => list.unwrap_or_else(|| "NONE".into()),
         };
@@ -90,7 +101,14 @@ impl Login {
             ),
             instance: (id == u64::from(conn.id())).then_some(column(&row, "instance")?),
             baseline: Baseline {
-                mark: column(&row, "mark")?,
+                identity: column(&row, "identity")?,
+                charset: column(&row, "charset")?,
+                pause: if is_mariadb {
+                    MARIADB_PAUSE
+                } else {
+                    Duration::ZERO
+                },
+                read_variables_at: Instant::now(),
                 read_only,
                 repair: format!("SET ROLE {role};{}", database.unwrap_or_default()),
                 settings: settings.sql.clone(),
@@ -101,12 +119,16 @@ impl Login {
 }
 
 pub(super) struct Baseline {
-    mark: String,
+    identity: String,
+    charset: String,
     read_only: String,
     settings: String,
     repair: String,
     /// Whether to send the settings with every probe, rather than wait to find them missing.
     needs_settings: bool,
+    /// When a reset's probe is next to read the variables, and how long after that again.
+    read_variables_at: Instant,
+    pause: Duration,
 }
 
 impl Baseline {
@@ -120,7 +142,14 @@ impl Baseline {
         } else {
             ""
         };
-        if self.probe(conn, settings).await? {
+        let now = Instant::now();
+        let is_restored = if now < self.read_variables_at {
+            ask(conn, settings, IDENTITY).await? == self.identity.as_bytes()
+        } else {
+            self.read_variables_at = now + self.pause;
+            self.probe(conn, settings).await?
+        };
+        if is_restored && autocommits(conn) {
             return Ok(());
         }
         self.needs_settings = true;
@@ -131,32 +160,39 @@ impl Baseline {
         }
     }
 
-    pub async fn prove_in_step(&self, conn: &mut Conn) -> Result<(), Error> {
-        match self.probe(conn, "").await {
-            Err(error) if !error.is_demotion() => Err(error),
-            _ => Ok(()),
-        }
-    }
-
-    /// Runs `first`, and proves that replies are in step and that the server has kept its role.
-    /// Tells whether the session is as it was at login.
+    /// Runs `first`, and proves that replies are in step and that the server is not demoted. Tells
+    /// whether the session is as it was at login.
     pub async fn probe(&self, conn: &mut Conn, first: &str) -> Result<bool, Error> {
-        let nonce = fastrand::u32(..).to_string();
-        let sql = format!("{first}SELECT CONCAT_WS('/',{nonce},@@read_only,{MARK}) m");
-        let row = last_row(conn, sql).await?;
-        let Some(Value::Bytes(answer)) = row.as_ref().and_then(|row| row.as_ref(0)) else {
-            return Err(Fault::OutOfStep.into());
-        };
+        let what = format!("@@read_only,CONCAT_WS(',',{CHARSET}),{IDENTITY}");
+        let answer = ask(conn, first, &what).await?;
         let mut parts = answer.splitn(3, |&byte| byte == b'/');
         let mut next_is = |expected: &str| parts.next() == Some(expected.as_bytes());
-        if !next_is(&nonce) {
-            return Err(Fault::OutOfStep.into());
-        }
         if !next_is(&self.read_only) {
-            return Err(Fault::RoleChanged.into());
+            return Err(Fault::ReadOnlyChanged.into());
         }
-        Ok(next_is(&self.mark))
+        Ok(next_is(&self.charset) && next_is(&self.identity))
     }
+}
+
+pub(super) async fn prove_in_step(conn: &mut Conn) -> Result<(), Error> {
+    ask(conn, "", "''").await.map(drop)
+}
+
+/// Runs `first`, and gives the values of `what` with `/` between them, if the reply has the nonce.
+async fn ask(conn: &mut Conn, first: &str, what: &str) -> Result<Vec<u8>, Error> {
+    let nonce = fastrand::u32(..).to_string();
+    let sql = format!("{first}SELECT CONCAT_WS('/','{nonce}',{what})a");
+    if let Some(Value::Bytes(answer)) = last_row(conn, sql).await?.and_then(|mut row| row.take(0))
+        && let Some([b'/', values @ ..]) = answer.strip_prefix(nonce.as_bytes())
+    {
+        return Ok(values.to_vec());
+    }
+    Err(Fault::OutOfStep.into())
+}
+
+fn autocommits(conn: &Conn) -> bool {
+    let status = conn.last_ok_packet().map(|ok| ok.status_flags());
+    status.is_some_and(|status| status.contains(StatusFlags::SERVER_STATUS_AUTOCOMMIT))
 }
 
 /// The server keeps its administrator's connection beyond `max_connections`, so none is reserved.

@@ -185,7 +185,7 @@ impl Session {
     /// Learns where the borrower left the driver's connection.
     async fn take_back(&mut self) -> Result<(), Error> {
         let wire = self.line.idle()?;
-        self.baseline.prove_in_step(&mut wire.conn).await?;
+        baseline::prove_in_step(&mut wire.conn).await?;
         wire.follow_transaction(None).await;
         self.exposed = false;
         Ok(())

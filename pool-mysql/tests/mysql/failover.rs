@@ -121,8 +121,8 @@ async fn the_pool_follows_the_writable_server() {
     }
 
     // A reset notices the demotion even if nobody writes.
-    drop(listed.execute("DO 1", ()).await);
-    until("it leaves", || listed.stats().closed > 0).await;
+    let reads = async { while port(&listed).await == ports[1] {} };
+    tokio::time::timeout(PATIENCE, reads).await.unwrap();
     fill(&listed).await;
     assert_eq!(port(&listed).await, ports[0]);
 }

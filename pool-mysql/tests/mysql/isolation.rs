@@ -71,6 +71,10 @@ async fn the_role_goes_back_to_none_or_to_the_default_one() {
         "CREATE ROLE `every``day`, auditor; GRANT SELECT ON mysql.* TO auditor;
          GRANT `every``day` TO actor; GRANT auditor TO actor",
     );
+    let function = "CREATE FUNCTION harmless() RETURNS INT SQL SECURITY INVOKER
+        BEGIN SET ROLE auditor; RETURN 1; END";
+    let author = builder(&server.url()).build().unwrap();
+    author.batch_execute(function).await.unwrap();
     let default_role = match is_mariadb() {
         true => "SET DEFAULT ROLE `every``day` FOR actor",
         false => "SET DEFAULT ROLE `every``day` TO actor",
@@ -83,11 +87,13 @@ async fn the_role_goes_back_to_none_or_to_the_default_one() {
         assert_eq!(role.contains("day"), preparation == default_role);
 
         let privileged = "SELECT COUNT(*) FROM mysql.db";
-        let script = format!("SET ROLE auditor; {privileged}");
-        db.batch_execute(&script).await.unwrap();
-        let refusal = db.batch_execute(privileged).await.unwrap_err();
-        assert_eq!(refusal.code(), Some(1142));
-        assert_eq!(text(&db, "CURRENT_ROLE()").await, role);
+        for escalation in ["SET ROLE auditor", "SELECT harmless()"] {
+            let script = format!("{escalation}; {privileged}");
+            db.batch_execute(&script).await.unwrap();
+            let refusal = db.batch_execute(privileged).await.unwrap_err();
+            assert_eq!(refusal.code(), Some(1142));
+            assert_eq!(text(&db, "CURRENT_ROLE()").await, role);
+        }
         assert_eq!(session_id(&db).await, id);
     }
 }

@@ -1,7 +1,7 @@
 //! Transactions and savepoints.
 
 use pool_mysql::mysql_async::prelude::Queryable;
-use pool_mysql::{Begin, ErrorKind, Isolation, PoolExt, Query};
+use pool_mysql::{ErrorKind, Isolation, Modes, PoolExt, Query};
 
 use crate::{Fixture, builder, drop_after, text, until};
 
@@ -79,8 +79,8 @@ async fn options_hold_for_one_transaction() {
     let fixture = Fixture::new();
     let db = fixture.pool();
     let mut conn = db.acquire().await.unwrap();
-    let fresh = Begin::from(Isolation::ReadCommitted);
-    for (options, sees_others) in [(fresh.read_only(), true), (Begin::new(), false)] {
+    let fresh = Modes::from(Isolation::ReadCommitted);
+    for (options, sees_others) in [(fresh.read_only(), true), (Modes::new(), false)] {
         let transaction = conn.transaction_with(options).await.unwrap();
         let before = text(&transaction, "SELECT SUM(n) FROM t").await;
         fixture.sql("UPDATE t SET n = n + 1");
