@@ -4,12 +4,12 @@ use std::panic::Location;
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
-use pool_core::adapter::ServerLimits;
-use pool_core::{Lend, Lender, Origin, Source};
+use pool_core::adapter::{Place, ServerLimits};
+use pool_core::{Lend, Lender, Source};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-use crate::target::Held;
+use crate::target::{Held, check_committed};
 use crate::{
     Blocking, Connection, CopyIn, CopyOut, Error, ErrorKind, Listener, Modes, Rows, Target,
     Transaction, dial,
@@ -100,7 +100,7 @@ pub trait Query: Sync {
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
         self.target().run(move |held| async move {
             held.batch(sql).await?;
-            held.check_committed()
+            check_committed(&held)
         })
     }
 
@@ -161,7 +161,7 @@ async fn each_row(
         }
     };
     held.end(call, read)?;
-    held.check_committed()?;
+    check_committed(&held)?;
     Ok(rows.rows_affected().unwrap_or(0))
 }
 
@@ -184,22 +184,19 @@ where
 {
     #[inline]
     fn target(&self) -> Target<'_> {
-        match self.origin() {
-            Origin::Pool(pool) => Target::pool(pool),
-            Origin::Loan(loan) => Target::connection(loan),
-        }
+        Target(Place::of(self))
     }
 }
 
 impl Query for Connection {
     fn target(&self) -> Target<'_> {
-        Target::connection(self)
+        Target(Place::given(self))
     }
 }
 
 impl Query for Transaction<'_> {
     fn target(&self) -> Target<'_> {
-        Target::connection(self)
+        Target(Place::given(self))
     }
 }
 
@@ -246,7 +243,7 @@ impl<C: Lend<Resource = Connection>> PoolExt for Lender<C> {
         modes: impl Into<Modes>,
     ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
         let modes = modes.into();
-        Target::pool(self)
+        self.target()
             .run(move |held| Transaction::start(held.into_loan().expect("a pool lends"), modes))
     }
 

@@ -11,7 +11,7 @@ use futures_util::{SinkExt, Stream, StreamExt};
 use tokio_postgres::{CopyInSink, Row};
 
 use crate::connection::Call;
-use crate::target::Held;
+use crate::target::{Held, check_committed};
 use crate::{Error, Params};
 
 /// The rows of [`Query::query_stream`](crate::Query::query_stream).
@@ -34,7 +34,7 @@ impl<'a> Exclusive<'a> {
 
     fn end<T>(self, result: Result<T, tokio_postgres::Error>) -> Result<T, Error> {
         let value = self.held.end(self.call, result)?;
-        self.held.check_committed()?;
+        check_committed(&self.held)?;
         Ok(value)
     }
 }
