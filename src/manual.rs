@@ -22,3 +22,7 @@ mod configuration {}
 #[cfg(all(feature = "derive", feature = "postgres"))]
 #[doc = include_str!("../docs/postgres.md")]
 mod postgres {}
+
+#[cfg(all(feature = "derive", feature = "mysql"))]
+#[doc = include_str!("../docs/mysql.md")]
+mod mysql {}

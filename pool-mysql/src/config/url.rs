@@ -112,6 +112,10 @@ impl MySql {
         }
         self.driver = Opts::from_url(&for_driver)
             .map_err(|error| invalid(&format!("is refused by the driver: {error}")))?;
+        // Without a cache the driver never closes a statement.
+        if self.driver.stmt_cache_size() == 0 {
+            return Err(invalid("must set `stmt_cache_size` to at least 1"));
+        }
         match (self.tls.mode, switches.mode()) {
             (Some(one), Some(other)) if one != other => Err(invalid(
                 "has an `ssl-mode` that its other options contradict",
@@ -242,6 +246,7 @@ mod tests {
             ("mysql://h?ssl-mode=disabled&require_ssl=1", "contradict"),
             ("mysql://h?pool_max=5", "set `max_size`"),
             ("mysql://h?connect_timeout=5", "`#[pool(..)]`"),
+            ("mysql://h?stmt_cache_size=0", "at least 1"),
             ("mysql://h?charset=latin1", "utf8mb4"),
             ("mysql://h?compression=lots", "compression"),
         ] {
