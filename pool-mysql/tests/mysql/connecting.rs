@@ -77,8 +77,8 @@ async fn a_provider_serves_a_rotated_password_to_new_connections() {
     assert_ne!(session_id(&held).await, session_id(&fresh).await);
 
     *current.lock() = Err("the vault is sealed");
-    db.clear();
-    drop((held, fresh));
+    held.discard();
+    fresh.discard();
     let error = db.warm_up().await.unwrap_err().to_string();
     assert!(
         error.contains("provider failed: the vault is sealed"),
