@@ -6,8 +6,10 @@ use std::time::Duration;
 use pinjam::postgres::{Error, ErrorKind, Query, SqlState, Target};
 use pinjam::prelude::*;
 use refinery_core::{Migration, Runner};
+use testkit::Authority;
+use testkit::postgres::PostgresServer;
 
-use crate::{Database, Db, builder, ids, pid, value};
+use crate::{Database, Db, SLEEPING, abandon_when, builder, count_sessions, ids, pid, value};
 
 async fn add_and_count(db: &impl Query, id: i32) -> Result<i64, Error> {
     db.execute("insert into t values ($1)", &[&id]).await?;
@@ -94,7 +96,31 @@ async fn a_timeout_names_the_callers_own_lines() {
 
 #[tokio::test]
 async fn large_values_and_many_requests_at_once_pass_through_the_fence() {
-    let db = Database::new().pool(1);
+    echo_all_at_once(&Database::new().pool(1)).await;
+}
+
+#[tokio::test]
+async fn the_tap_works_above_tls() -> Result<(), Error> {
+    let authority = Authority::new("sessions");
+    let server = PostgresServer::builder().tls(&authority, &authority.server());
+    let server = server.start();
+    server.sql("create table t (id int)");
+    let url = server.url() + "?sslmode=require&channel_binding=require";
+    let db = builder(url.parse().unwrap(), 1).build().unwrap();
+    echo_all_at_once(&db).await;
+    crate::copy::fail_in_every_way(&db).await?;
+
+    let sleepers = || server.sql(&count_sessions(SLEEPING));
+    abandon_when(db.batch_execute("select pg_sleep(600)"), || {
+        sleepers() == "1"
+    })
+    .await;
+    pid(&db).await;
+    assert_eq!(sleepers(), "0");
+    Ok(())
+}
+
+async fn echo_all_at_once(db: &Db) {
     let large = vec![7_u8; 3_000_000];
     for _ in 0..3 {
         let conn = db.acquire().await.unwrap();
@@ -153,6 +179,14 @@ fn one_pool_outlives_the_runtimes_that_use_it() {
         });
         db.blocking().execute("select", &[]).unwrap();
     }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_blocking_call_on_the_only_worker_does_not_starve_its_own_connection() {
+    let db = Database::new().pool(1);
+    pid(&db).await;
+    let blocked = tokio::spawn(async move { db.blocking().execute("select", &[]) });
+    assert_eq!(blocked.await.unwrap().unwrap(), 1);
 }
 
 #[tokio::test]

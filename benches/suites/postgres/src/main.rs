@@ -119,8 +119,8 @@ fn blocking(route: &Route, threads: u64) -> Result<Vec<Contender<'static>>, BoxE
 
 fn main() {
     let authority = Authority::new("bench");
-    let server = PostgresServer::builder().tls(&authority, &authority.server());
-    let server = server.start();
+    let identity = authority.issue("loopback", &["subjectAltName=IP:127.0.0.1"]);
+    let server = PostgresServer::builder().tls(&authority, &identity).start();
     server.sql(&format!(
         "create table items (id int primary key, name text);
          insert into items select id, 'item ' || id from generate_series(0, {ROWS} - 1) id;
