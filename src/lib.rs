@@ -30,6 +30,9 @@ pub use pool_mongodb as mongodb;
 pub use pool_mysql as mysql;
 #[cfg(feature = "postgres")]
 pub use pool_postgres as postgres;
+#[cfg(feature = "sqlite")]
+#[doc(inline)]
+pub use pool_sqlite as sqlite;
 
 /// The derive, and the traits that add each enabled database's methods to a pool.
 pub mod prelude {
@@ -39,4 +42,6 @@ pub mod prelude {
     pub use pool_mysql::{PoolExt as _, Query as _};
     #[cfg(feature = "postgres")]
     pub use pool_postgres::{PoolExt as _, Query as _};
+    #[cfg(feature = "sqlite")]
+    pub use pool_sqlite::{PoolExt as _, Query as _};
 }

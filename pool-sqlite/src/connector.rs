@@ -1,0 +1,196 @@
+//! The pool's hooks, and how a connection is opened.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use pool_core::blocking::Connector;
+use pool_core::{ConfigError, Lend, Returned, Settings};
+use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior, ffi};
+
+use crate::config::Mode;
+use crate::error::failure;
+use crate::writers::Writers;
+use crate::{Connection, Error, Session, Sqlite};
+
+/// What the connections of one pool share.
+pub(crate) struct Database {
+    /// What SQLite is told to open.
+    uri: PathBuf,
+    mode: Mode,
+    reset: bool,
+    pub writers: Arc<Writers>,
+    /// A database in memory vanishes with its last connection, so this one is never lent or closed.
+    keeper: Mutex<Option<rusqlite::Connection>>,
+}
+
+impl Lend for Sqlite {
+    type Resource = Connection;
+    type Error = Error;
+
+    fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
+        let immutable = self.parameters.iter().any(|(key, _)| *key == "immutable");
+        let read_only = settings.read_only || immutable;
+        self.database = Some(Arc::new(Database {
+            uri: self.uri()?,
+            mode: if read_only { Mode::ReadOnly } else { self.mode },
+            reset: settings.reset,
+            writers: Arc::new(Writers::new(settings)?),
+            keeper: Mutex::default(),
+        }));
+        Ok(())
+    }
+
+    fn on_ready(&self, connection: &mut Connection) {
+        connection.lock().take_baseline();
+    }
+
+    #[inline]
+    fn in_transaction(&self, connection: &Connection) -> bool {
+        (connection.try_lock()).is_some_and(|session| session.is_left_in_transaction())
+    }
+
+    #[inline]
+    fn on_return(&self, connection: &mut Connection) -> Returned {
+        (connection.at_rest()).map_or(Returned::NeedsReset, Session::on_return)
+    }
+
+    fn is_permanent(&self, error: &Error) -> bool {
+        use ErrorCode::{CannotOpen, DatabaseCorrupt, NotADatabase, ReadOnly, Unknown};
+        let code = error.code();
+        matches!(
+            code,
+            Some(CannotOpen | DatabaseCorrupt | NotADatabase | ReadOnly | Unknown)
+        )
+    }
+
+    fn address(&self, _: Option<&Connection>) -> Option<String> {
+        Some(self.name().display().to_string())
+    }
+}
+
+impl Connector for Sqlite {
+    fn connect(&self) -> Result<Connection, Error> {
+        let opened = self.open(self.database()?);
+        let session = opened.map_err(|error| Error::opening(self.name(), error))?;
+        Ok(Connection::new(session))
+    }
+
+    fn reset(&self, connection: &mut Connection) -> Result<(), Error> {
+        connection.come_to_rest().reset()
+    }
+
+    fn close(&self, mut connection: Connection) {
+        connection.come_to_rest();
+    }
+}
+
+impl Sqlite {
+    pub(crate) fn database(&self) -> Result<&Database, Error> {
+        let unconfigured = || Error::other("`Sqlite` works only after its `Lend::configure`");
+        self.database.as_deref().ok_or_else(unconfigured)
+    }
+
+    pub(crate) fn name(&self) -> &Path {
+        self.path.as_deref().unwrap_or(Path::new(":memory:"))
+    }
+
+    fn uri(&self) -> Result<PathBuf, ConfigError> {
+        const RESERVED: &AsciiSet = &CONTROLS.add(b'%').add(b'?').add(b'#').add(b'&');
+        static IN_MEMORY: AtomicU64 = AtomicU64::new(0);
+
+        let Some(path) = &self.path else {
+            // The leading slash is what makes connections share it.
+            let number = IN_MEMORY.fetch_add(1, Relaxed);
+            return Ok(format!("file:/pinjam-{number}?vfs=memdb").into());
+        };
+        // Absolute, so that a change of directory cannot split the pool over two files.
+        let path = std::path::absolute(path)
+            .map_err(|why| ConfigError::new(format!("cannot use {path:?} for SQLite: {why}")))?;
+        if self.parameters.is_empty() {
+            return Ok(path);
+        }
+        let encode = |bytes| percent_encode(bytes, RESERVED);
+        let parameters = self.parameters.iter();
+        let query: Vec<_> = parameters
+            .map(|(key, value)| format!("{key}={}", encode(value.as_bytes())))
+            .collect();
+        let path = encode(path.as_os_str().as_encoded_bytes());
+        Ok(format!("file:{path}?{}", query.join("&")).into())
+    }
+
+    fn open(&self, database: &Database) -> rusqlite::Result<Session> {
+        let access = match database.mode {
+            Mode::ReadOnly => OpenFlags::SQLITE_OPEN_READ_ONLY,
+            Mode::ReadWrite => OpenFlags::SQLITE_OPEN_READ_WRITE,
+            Mode::Create => OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE,
+        };
+        let flags = access | OpenFlags::SQLITE_OPEN_URI | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let open = || rusqlite::Connection::open_with_flags(&database.uri, flags);
+
+        let mut driver = open()?;
+        if self.path.is_none()
+            && let keeper @ None = &mut *database.keeper.lock()
+        {
+            *keeper = Some(open()?);
+        }
+        for (name, value) in &self.pragmas {
+            set_pragma(&driver, name, value)?;
+        }
+        self.refuse_unknown_pragmas(&driver)?;
+
+        let is_left_to_us = |pragma| self.pragmas.iter().all(|(name, _)| name != pragma);
+        if is_left_to_us("foreign_keys") {
+            set_pragma(&driver, "foreign_keys", "on")?;
+        }
+        if database.mode != Mode::ReadOnly {
+            // A deferred transaction that reads and then writes fails at once if another wrote.
+            driver.set_transaction_behavior(TransactionBehavior::Immediate);
+            if self.path.is_some() && is_left_to_us("journal_mode") {
+                set_pragma(&driver, "journal_mode", "wal")?;
+            }
+        }
+        Session::new(driver, Arc::clone(&database.writers), database.reset)
+    }
+
+    /// SQLite ignores a pragma that it does not know.
+    fn refuse_unknown_pragmas(&self, driver: &rusqlite::Connection) -> rusqlite::Result<()> {
+        // Those of the encrypting builds are not in the list.
+        let is_cipher = |name: &str| {
+            ["key", "hexkey", "cipher", "kdf"]
+                .iter()
+                .any(|it| name.starts_with(it))
+        };
+        let mut unknown: Vec<_> = self.pragmas.iter().map(|(name, _)| name).collect();
+        unknown.retain(|name| !is_cipher(name));
+        if !unknown.is_empty() {
+            driver.pragma_query(None, "pragma_list", |row| {
+                let known: String = row.get(0)?;
+                unknown.retain(|name| **name != known);
+                Ok(())
+            })?;
+        }
+        unknown.first().map_or(Ok(()), |name| {
+            Err(failure(
+                ffi::SQLITE_ERROR,
+                format!("unknown pragma {name:?}"),
+            ))
+        })
+    }
+}
+
+/// When two connections change the journal mode at once, one fails without waiting for the other.
+fn set_pragma(driver: &rusqlite::Connection, name: &str, value: &str) -> rusqlite::Result<()> {
+    let give_up = Instant::now() + Duration::from_secs(5);
+    loop {
+        let result = driver.pragma_update(None, name, value);
+        let code = result.as_ref().err().and_then(|it| it.sqlite_error_code());
+        if code != Some(ErrorCode::DatabaseBusy) || Instant::now() > give_up {
+            return result;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

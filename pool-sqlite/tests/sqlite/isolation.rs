@@ -1,0 +1,268 @@
+//! Nothing of one borrower reaches the next, and all of the pool's own does.
+
+use pinjam::prelude::*;
+use pinjam::sqlite::{Connection, Error, ErrorKind, Session, Sqlite};
+use rusqlite::functions::FunctionFlags;
+use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
+
+use crate::{File, items, number, wait_until};
+
+fn define(conn: &Session, name: &str) -> Result<(), Error> {
+    Ok(conn.create_scalar_function(name, 0, FunctionFlags::SQLITE_UTF8, |_| Ok(7))?)
+}
+
+#[test]
+fn an_open_transaction_is_rolled_back_at_return_and_counted() {
+    for (begin, resets) in [("begin", true), ("savepoint s", true), ("begin", false)] {
+        let file = File::new();
+        let builder = file.builder().max_size(1);
+        let db = if resets { builder } else { builder.no_reset() }
+            .build()
+            .unwrap();
+        let conn = db.pinjam().unwrap();
+        let sql = format!("{begin}; insert into items values (1); select nonsense");
+        conn.blocking().batch_execute(&sql).unwrap_err();
+        drop(conn);
+
+        // Nobody has borrowed since, and the lock goes all the same.
+        file.outsider()
+            .execute("insert into items values (2)", ())
+            .unwrap();
+        db.blocking()
+            .execute("insert into items values (3)", ())
+            .unwrap();
+        assert_eq!(items(&db), [2, 3]);
+        let stats = db.stats();
+        assert_eq!((stats.returned_in_transaction, stats.created), (1, 1));
+    }
+}
+
+#[test]
+fn temp_objects_attachments_and_pragmas_do_not_reach_the_next_borrower() {
+    let temp = "select count(*) from sqlite_temp_master";
+    let file = File::new();
+    let db = file.pool(1);
+    for (change, probe) in [
+        ("create temp table t (n)", temp),
+        ("create table TEMP.t as select 1", temp),
+        ("create temp view v as select 1", temp),
+        (
+            "create temp trigger g after insert on main.items begin select 1; end",
+            temp,
+        ),
+        ("create virtual table temp.f using fts5(body)", temp),
+        (
+            "attach ':memory:' as x",
+            "select count(*) from pragma_database_list where name = 'x'",
+        ),
+        (
+            "attach ':mem' || 'ory:' as x",
+            "select count(*) from pragma_database_list where name = 'x'",
+        ),
+        ("PRAGMA Foreign_Keys = off", "pragma foreign_keys"),
+        ("pragma main.cache_size(17)", "pragma cache_size"),
+        ("pragma query_only = on", "pragma query_only"),
+        ("pragma case_sensitive_like = on", "select 'a' like 'A'"),
+        (
+            "pragma journal_mode = delete",
+            "select journal_mode = 'wal' from pragma_journal_mode",
+        ),
+    ] {
+        for through_the_driver in [false, true] {
+            let baseline = number(&db, probe);
+            let conn = db.pinjam().unwrap();
+            let changed = conn.blocking().run(|conn| match through_the_driver {
+                true => Ok(conn.execute_batch(change)?),
+                false => conn.batch_execute(change),
+            });
+            changed.unwrap();
+            assert_ne!(number(&conn, probe), baseline, "{change}");
+            drop(conn);
+            assert_eq!(number(&db, probe), baseline, "{change}");
+        }
+    }
+}
+
+#[test]
+fn ordinary_work_keeps_its_connection() {
+    let file = File::new();
+    let db = file.pool(1);
+    for sql in [
+        "create table more (n); create index by_n on more (n); drop table more",
+        "select abs(-1), UPPER('a'), count(*), date(), '{}' ->> 'a', 'a' like 'b' from items",
+        "select row_number() over (order by n), current_timestamp from items group by n",
+        "pragma user_version = 3; pragma table_info(items); pragma foreign_keys; pragma optimize",
+        "create virtual table text using fts5(body); insert into text values ('a b')",
+        "select bm25(text), highlight(text, 0, '[', ']') from text where text match 'a'",
+    ] {
+        db.blocking().batch_execute(sql).unwrap();
+        assert_eq!(db.pinjam().unwrap().id(), 1, "{sql}");
+    }
+}
+
+#[test]
+fn a_borrowers_function_or_hook_does_not_reach_the_next() {
+    let file = File::new();
+    let db = file.pool(1);
+    let use_it = |conn: &mut Session| conn.batch_execute("select mine()");
+    db.blocking()
+        .run(|conn| define(conn, "mine").and_then(|()| use_it(conn)))
+        .unwrap();
+    let error = db.blocking().run(use_it).unwrap_err();
+    assert!(error.to_string().contains("no such function"), "{error}");
+
+    db.blocking()
+        .run(|conn| Ok(conn.driver_mut().commit_hook(Some(|| true))?))
+        .unwrap();
+    db.blocking()
+        .execute("insert into items values (1)", ())
+        .unwrap();
+}
+
+#[test]
+fn a_borrowers_busy_timeout_does_not_reach_the_next() {
+    let file = File::new();
+    let db = file.pool(1);
+    let baseline = number(&db, "pragma busy_timeout");
+    let minute = std::time::Duration::from_secs(60);
+    db.blocking()
+        .run(|conn| Ok(conn.busy_timeout(minute)?))
+        .unwrap();
+    let now = db
+        .blocking()
+        .run(|conn| Ok(conn.pragma_query_value(None, "busy_timeout", |row| row.get::<_, i64>(0))?));
+    assert_eq!(baseline, now.unwrap());
+}
+
+#[test]
+fn a_forgotten_statement_does_not_pin_the_next_borrower_to_its_snapshot() {
+    let file = File::new();
+    let db = file.pool(1);
+    let forget = |conn: &mut Session| {
+        let statement = Box::leak(Box::new(conn.prepare("select * from counter")?));
+        let mut rows = statement.query(())?;
+        rows.next()?;
+        std::mem::forget(rows);
+        Ok(())
+    };
+    db.blocking().run(forget).unwrap();
+    file.outsider()
+        .execute("insert into items values (1)", ())
+        .unwrap();
+    assert_eq!(items(&db), [1]);
+}
+
+#[test]
+fn a_call_on_the_pool_that_leaves_a_transaction_open_is_an_error() {
+    let file = File::new();
+    let db = file.pool(1);
+    let left = db
+        .blocking()
+        .batch_execute("begin; insert into items values (1)");
+    assert_eq!(left.unwrap_err().kind(), ErrorKind::TransactionLeftOpen);
+    assert_eq!(items(&db), [0; 0]);
+}
+
+#[tokio::test]
+async fn a_panic_reaches_the_caller_and_closes_the_connection() {
+    let file = File::new();
+    let db = file.builder().max_size(1).no_reset().build().unwrap();
+    let conn = std::sync::Arc::new(db.acquire().await.unwrap());
+    let shared = conn.clone();
+    let call = async move {
+        let fail = |conn: &mut Session| -> Result<(), Error> {
+            conn.batch_execute("begin; insert into items values (1)")?;
+            panic!("on purpose")
+        };
+        shared.run(fail).await
+    };
+    assert!(tokio::spawn(call).await.unwrap_err().is_panic());
+    drop(conn);
+    db.execute("insert into items values (2)", ())
+        .await
+        .unwrap();
+    assert_eq!((items(&db), db.stats().created), (vec![2], 2));
+}
+
+#[test]
+fn without_a_reset_the_session_carries_over() {
+    let file = File::new();
+    let db = file.builder().max_size(1).no_reset().build().unwrap();
+    db.blocking()
+        .batch_execute("create temp table t as select 5")
+        .unwrap();
+    assert_eq!(number(&db, "select * from t"), 5);
+}
+
+#[derive(Pool)]
+#[pool(blocking, max_size = 1, setup = set_up)]
+struct SetUp {
+    #[pool(connector)]
+    file: Sqlite,
+}
+
+fn set_up(conn: &mut Connection) -> Result<(), Error> {
+    conn.blocking().run(|conn| {
+        conn.execute("create temp table scratch (n)", ())?;
+        conn.execute("pragma recursive_triggers = on", ())?;
+        conn.driver_mut().rollback_hook(Some(|| ()))?;
+        define(conn, "seven")
+    })
+}
+
+#[test]
+fn the_pools_pragmas_and_setup_reach_every_borrower() {
+    let file = File::new();
+    let db = SetUpPool::new(SetUp {
+        file: file.sqlite().pragma("cache_size", 33),
+    })
+    .unwrap();
+    let check = |id: u64| {
+        let conn = db.pinjam().unwrap();
+        assert_eq!(number(&conn, "select seven() + count(*) from scratch"), 7);
+        assert_eq!(number(&conn, "pragma recursive_triggers"), 1);
+        assert_eq!(number(&conn, "pragma cache_size"), 33);
+        assert_eq!(conn.id(), id);
+    };
+    check(1);
+    check(1);
+    db.blocking()
+        .execute("insert into scratch values (1)", ())
+        .unwrap();
+    check(2);
+    db.blocking()
+        .execute("alter table scratch rename to other", ())
+        .unwrap();
+    check(3);
+}
+
+#[derive(Pool)]
+#[pool(blocking, max_size = 1, setup = forbid_deletes)]
+struct Guarded {
+    #[pool(connector)]
+    file: Sqlite,
+}
+
+fn forbid_deletes(conn: &mut Connection) -> Result<(), Error> {
+    let judge = |context: AuthContext<'_>| match context.action {
+        AuthAction::Delete { .. } => Authorization::Deny,
+        _ => Authorization::Allow,
+    };
+    conn.blocking()
+        .run(|conn| Ok(conn.driver_mut().authorizer(Some(judge))?))
+}
+
+#[test]
+fn an_authorizer_from_setup_stays_and_still_nothing_leaks() {
+    let file = File::new();
+    let db = GuardedPool::new(Guarded {
+        file: file.sqlite(),
+    })
+    .unwrap();
+    db.blocking().execute("delete from items", ()).unwrap_err();
+    db.blocking()
+        .execute("create temp table t (n)", ())
+        .unwrap();
+    assert_eq!(number(&db, "select count(*) from sqlite_temp_master"), 0);
+    wait_until(|| db.stats().closed == 3);
+}

@@ -1,0 +1,193 @@
+//! The query trait, and transactions.
+
+use pinjam::prelude::*;
+use pinjam::sqlite::{Error, ErrorKind, Query};
+use rusqlite::ErrorCode;
+
+use crate::{File, items, number};
+
+async fn add(db: &impl Query, n: i64) -> Result<u64, Error> {
+    db.execute("insert into items values (?)", [n]).await
+}
+
+#[tokio::test]
+async fn one_function_serves_a_pool_a_loan_and_a_transaction() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let task = async move {
+        add(&db, 1).await?;
+        let mut conn = db.acquire().await?;
+        add(&conn, 2).await?;
+        let tx = conn.transaction().await?;
+        add(&tx, 3).await?;
+        tx.commit().await?;
+        drop(conn);
+        let tx = db.begin().await?;
+        add(&tx, 4).await?;
+        tx.commit().await?;
+        db.query("select n from items", (), |row| row.get::<_, i64>(0))
+            .await
+    };
+    assert_eq!(tokio::spawn(task).await.unwrap()?, [1, 2, 3, 4]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn rows_are_counted_as_each_call_promises() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    assert_eq!(
+        db.execute("insert into items values (1), (2) returning n", ())
+            .await?,
+        2
+    );
+    assert_eq!(db.execute("create table more (n)", ()).await?, 0);
+
+    let above = "select n from items where n > ?";
+    let get = |row: &rusqlite::Row<'_>| row.get::<_, i64>(0);
+    assert_eq!(db.query_one(above, [1], get).await?, 2);
+    assert_eq!(db.query_opt(above, [1], get).await?, Some(2));
+    assert_eq!(db.query_opt(above, [2], get).await?, None);
+    for error in [
+        db.query_one(above, [0], get).await.unwrap_err(),
+        db.query_one(above, [2], get).await.unwrap_err(),
+        db.blocking().query_opt(above, [0], get).unwrap_err(),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::RowCount);
+    }
+    let duplicate = add(&db, 1).await.unwrap_err();
+    assert_eq!(duplicate.code(), Some(ErrorCode::ConstraintViolation));
+    Ok(())
+}
+
+#[test]
+fn a_cached_statement_follows_the_schema() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let width = || {
+        db.blocking().query_one("select * from counter", (), |row| {
+            Ok(row.as_ref().column_count())
+        })
+    };
+    assert_eq!(width()?, 1);
+    file.outsider()
+        .execute("alter table counter add column m", ())?;
+    assert_eq!(width()?, 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn only_what_is_committed_at_every_level_is_kept() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let mut tx = db.begin().await?;
+    add(&tx, 1).await?;
+    let mut dropped = tx.savepoint().await?;
+    let inner = dropped.savepoint().await?;
+    add(&inner, -1).await?;
+    inner.commit().await?;
+    drop(dropped);
+    let undone = tx.savepoint().await?;
+    add(&undone, -2).await?;
+    undone.rollback().await?;
+    tx.run(|conn| {
+        conn.transaction()?
+            .execute("insert into items values (-3)", ())?;
+        let kept = conn.transaction()?;
+        kept.execute("insert into items values (2)", ())?;
+        kept.commit()
+    })
+    .await?;
+    tx.commit().await?;
+
+    let mut tx = db.blocking().begin()?;
+    tx.savepoint()?
+        .execute("insert into items values (-4)", ())?;
+    tx.execute("insert into items values (3)", ())?;
+    assert_eq!(
+        tx.get_ref().blocking().begin().unwrap_err().kind(),
+        ErrorKind::Refused
+    );
+    tx.commit()?;
+
+    add(&db.begin().await?, -5).await?;
+    db.blocking()
+        .begin()?
+        .execute("insert into items values (-6)", ())?;
+    assert_eq!(items(&db), [1, 2, 3]);
+    let stats = db.stats();
+    assert_eq!((stats.returned_in_transaction, stats.created), (0, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_dropped_transaction_lets_others_write_while_its_loan_is_kept() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(2);
+    let mut conn = db.acquire().await?;
+    add(&conn.transaction().await?, 1).await?;
+    add(&db, 2).await?;
+    assert_eq!(items(&conn), [2]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn nothing_more_runs_in_a_transaction_that_sqlite_rolled_back() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let tx = db.begin().await?;
+    let next = tx.run(|conn| {
+        conn.execute("insert or rollback into items values (1), (1)", ())
+            .unwrap_err();
+        conn.execute("insert into items values (2)", ())
+    });
+    assert_eq!(next.await.unwrap_err().kind(), ErrorKind::RolledBack);
+    let raw = tx.run(|conn| Ok(conn.execute_batch("insert into items values (3)")?));
+    assert_eq!(raw.await.unwrap_err().kind(), ErrorKind::RolledBack);
+    assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
+    assert_eq!(items(&db), [0; 0]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_commit_that_fails_keeps_nothing() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    db.batch_execute("create table child (n references items (n) deferrable initially deferred)")
+        .await?;
+    let mut conn = db.acquire().await?;
+    let tx = conn.transaction().await?;
+    tx.execute("insert into child values (9)", ()).await?;
+    assert_eq!(
+        tx.commit().await.unwrap_err().code(),
+        Some(ErrorCode::ConstraintViolation)
+    );
+    assert_eq!(number(&conn, "select count(*) from child"), 0);
+    Ok(())
+}
+
+#[test]
+fn a_migration_tool_can_have_the_drivers_connection() -> Result<(), Error> {
+    fn migrate(conn: &mut rusqlite::Connection) -> rusqlite::Result<()> {
+        conn.pragma_update(None, "foreign_keys", false)?;
+        let tx = conn.transaction()?;
+        tx.execute_batch("insert into items values (1); pragma user_version = 1")?;
+        tx.commit()
+    }
+    let file = File::new();
+    let db = file.pool(1);
+    db.blocking().run(|conn| Ok(migrate(conn.driver_mut())?))?;
+    assert_eq!(items(&db), [1]);
+    assert_eq!(number(&db, "pragma foreign_keys"), 1);
+    Ok(())
+}
+
+#[test]
+#[should_panic = "use the closure's argument"]
+fn a_closure_that_calls_its_own_loan_panics_instead_of_hanging() {
+    let file = File::new();
+    let conn = file.pool(1).pinjam().unwrap();
+    let _ = conn
+        .blocking()
+        .run(|_| conn.blocking().batch_execute("select 1"));
+}
