@@ -12,6 +12,8 @@ macro_rules! suite {
 }
 
 mod checks;
+#[cfg(feature = "mongodb")]
+mod mongodb;
 mod mysql;
 mod postgres;
 
