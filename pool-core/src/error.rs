@@ -35,9 +35,8 @@ pub enum ErrorKind {
 /// The text names the pool and says how things stood. The [source](std::error::Error::source) is
 /// the connector's latest connect error, if its latest connect failed.
 #[derive(Clone)]
-pub struct Error(Box<Report>);
+pub struct Error(Arc<Report>);
 
-#[derive(Clone)]
 struct Report {
     pool: Arc<str>,
     refusal: Refusal,
@@ -64,7 +63,7 @@ pub(crate) struct Refusal {
 
 impl Error {
     pub(crate) fn new(pool: Arc<str>, refusal: Refusal, asked: Asked, waited: Span) -> Self {
-        Self(Box::new(Report {
+        Self(Arc::new(Report {
             pool,
             refusal,
             asked,
@@ -73,14 +72,16 @@ impl Error {
         }))
     }
 
-    pub(crate) fn over_budget(pool: Arc<str>, cause: Cause) -> Self {
-        let refusal = Refusal {
-            kind: ErrorKind::OverBudget,
-            diagnosis: Arc::default(),
-        };
-        let mut error = Self::new(pool, refusal, Asked::WarmUp, Span::ZERO);
-        error.0.cause = Some(cause);
-        error
+    /// An error that needs no account of how things stood.
+    pub(crate) fn plain(pool: Arc<str>, kind: ErrorKind, cause: Option<Cause>) -> Self {
+        let diagnosis = Arc::default();
+        Self(Arc::new(Report {
+            pool,
+            refusal: Refusal { kind, diagnosis },
+            asked: Asked::WarmUp,
+            waited: Span::ZERO,
+            cause,
+        }))
     }
 
     /// What went wrong, for a program to match on.
@@ -109,7 +110,7 @@ impl fmt::Display for Error {
                 return write_cause(f, "does not fit its server", self.cause());
             }
             ErrorKind::QueueFull => "has as many waiters as `max_waiters` allows",
-            ErrorKind::AllInUse => "has no resource to spare",
+            ErrorKind::AllInUse => return f.write_str("has lent or promised every resource"),
             ErrorKind::NotReady => "has no resource ready yet",
         };
         f.write_str(headline)?;

@@ -8,10 +8,10 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::clock::Span;
-use crate::engine::Engine;
+use crate::engine::{Checkout, Engine};
 use crate::machine::Goal;
 use crate::record::Site;
-use crate::{ConfigError, Error, Lend, Loan, Stats, block_on};
+use crate::{ConfigError, Error, ErrorKind, Lend, Loan, Stats, block_on};
 
 /// The methods of a pool. Both pool types, and every derived pool, deref to this.
 ///
@@ -51,10 +51,10 @@ impl<C: Lend> Lender<C> {
     /// The future joins the queue at its first poll, and may be dropped at any point. A resource
     /// on its way to it goes to the next waiter, and a connect or check that it caused carries on.
     ///
-    /// [`TimedOut`]: crate::ErrorKind::TimedOut
-    /// [`QueueFull`]: crate::ErrorKind::QueueFull
-    /// [`Closed`]: crate::ErrorKind::Closed
-    /// [`ConnectFailed`]: crate::ErrorKind::ConnectFailed
+    /// [`TimedOut`]: ErrorKind::TimedOut
+    /// [`QueueFull`]: ErrorKind::QueueFull
+    /// [`Closed`]: ErrorKind::Closed
+    /// [`ConnectFailed`]: ErrorKind::ConnectFailed
     #[track_caller]
     #[inline]
     pub fn acquire(&self) -> impl Future<Output = Result<Loan<C>, Error>> + Send + '_ {
@@ -85,7 +85,8 @@ impl<C: Lend> Lender<C> {
     #[track_caller]
     #[inline]
     pub fn pinjam(&self) -> Result<Loan<C>, Error> {
-        self.pinjam_at(Location::caller(), self.engine().acquire_timeout)
+        self.engine()
+            .block_for_checkout(Location::caller(), self.engine().acquire_timeout)
     }
 
     /// Like [`pinjam`](Self::pinjam), with `timeout` in place of `acquire_timeout`.
@@ -96,7 +97,8 @@ impl<C: Lend> Lender<C> {
     #[track_caller]
     #[inline]
     pub fn pinjam_within(&self, timeout: Duration) -> Result<Loan<C>, Error> {
-        self.pinjam_at(Location::caller(), timeout.into())
+        self.engine()
+            .block_for_checkout(Location::caller(), timeout.into())
     }
 
     /// Borrows an idle resource if nobody waits for one. It never waits, so it makes only the
@@ -104,24 +106,23 @@ impl<C: Lend> Lender<C> {
     ///
     /// # Errors
     ///
-    /// [`AllInUse`](crate::ErrorKind::AllInUse); [`NotReady`](crate::ErrorKind::NotReady), which
-    /// also starts a connect for a later call; [`Paused`](crate::ErrorKind::Paused); or
-    /// [`Closed`](crate::ErrorKind::Closed).
+    /// [`AllInUse`](ErrorKind::AllInUse); [`NotReady`](ErrorKind::NotReady), which
+    /// also starts a connect for a later call; [`Paused`](ErrorKind::Paused); or
+    /// [`Closed`](ErrorKind::Closed).
     #[track_caller]
     #[inline]
     pub fn try_acquire(&self) -> Result<Loan<C>, Error> {
-        let (engine, site) = (self.engine(), Location::caller());
-        (engine.begin_checkout(site)).map_or_else(|| engine.finish_try(site), Ok)
+        self.engine().try_checkout(Location::caller())
     }
 
     /// Opens `min_idle` resources, and at least one, so that a service can fail at start-up.
     ///
     /// # Errors
     ///
-    /// [`ConnectFailed`](crate::ErrorKind::ConnectFailed) at the first connect that fails;
-    /// [`OverBudget`](crate::ErrorKind::OverBudget) if the declared budget does not fit the real
-    /// server; [`TimedOut`](crate::ErrorKind::TimedOut) if nothing opens for `acquire_timeout`; or
-    /// [`Closed`](crate::ErrorKind::Closed).
+    /// [`ConnectFailed`](ErrorKind::ConnectFailed) at the first connect that fails;
+    /// [`OverBudget`](ErrorKind::OverBudget) if the declared budget does not fit the real
+    /// server; [`TimedOut`](ErrorKind::TimedOut) if nothing opens for `acquire_timeout`; or
+    /// [`Closed`](ErrorKind::Closed).
     ///
     /// # Cancel safety
     ///
@@ -129,9 +130,10 @@ impl<C: Lend> Lender<C> {
     pub async fn warm_up(&self) -> Result<(), Error> {
         let engine = self.engine();
         engine.reach(Goal::Warm, engine.acquire_timeout).await?;
-        let over =
-            |why: C::Error| Error::over_budget(engine.events.shared_label(), why.into().into());
-        engine.connector.check_budget().map_err(over)
+        engine.connector.check_budget().map_err(|why| {
+            let (pool, cause) = (engine.events.shared_label(), why.into().into());
+            Error::plain(pool, ErrorKind::OverBudget, Some(cause))
+        })
     }
 
     /// The blocking form of [`warm_up`](Self::warm_up).
@@ -186,7 +188,7 @@ impl<C: Lend> Lender<C> {
     ///
     /// # Errors
     ///
-    /// [`TimedOut`](crate::ErrorKind::TimedOut), which names the loans that are still out. Each is
+    /// [`TimedOut`](ErrorKind::TimedOut), which names the loans that are still out. Each is
     /// closed when it does come back.
     ///
     /// # Cancel safety
@@ -229,24 +231,8 @@ impl<C: Lend> Lender<C> {
     }
 
     #[inline]
-    pub(crate) async fn acquire_at(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
-        if let Some(loan) = self.engine().begin_checkout(site) {
-            return Ok(loan);
-        }
-        self.engine().finish_checkout(site, patience).await
-    }
-
-    #[inline]
-    fn pinjam_at(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
-        match self.engine().begin_checkout(site) {
-            Some(loan) => Ok(loan),
-            None => self.block_for_loan(site, patience),
-        }
-    }
-
-    #[inline(never)]
-    fn block_for_loan(&self, site: Site, patience: Span) -> Result<Loan<C>, Error> {
-        block_on(self.engine().finish_checkout(site, patience))
+    pub(crate) fn acquire_at(&self, site: Site, patience: Span) -> Checkout<'_, C> {
+        Checkout::new(self.engine(), site, patience)
     }
 }
 

@@ -1,21 +1,139 @@
 //! The way of one acquire: the thread's cell, then the idle list, then the queue.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use super::waiting::Waiting;
 use super::{Engine, Entry, Reply, Waiter, shielded};
 use crate::clock::{Coarse, Exact, Now, Span, TICK};
 use crate::error::{Asked, Refusal};
-use crate::machine::{Address, Answer, Verdict};
+use crate::machine::{Address, Answer, Place, Verdict};
 use crate::record::{Borrower, Site};
-use crate::{CheckoutFailure, CloseReason, Error, EventKind, Lend, Loan};
+use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, EventKind, Lend, Loan};
 
+/// A wait this long can spare a [`TICK`], which lets it make do with a stale reading of the clock.
 const LONG_WAIT: Span = Span::millis(1000);
 
-impl<C: Lend> Engine<C> {
-    /// The start of every checkout. It gives a loan if there is one to be had without queueing.
+/// A checkout that will wait. It is written by hand to be small, as a crowd may be waiting.
+pub(crate) struct Checkout<'a, C: Lend> {
+    engine: &'a Arc<Engine<C>>,
+    site: Site,
+    patience: Span,
+    begun: bool,
+    place: Option<Place>,
+    waiting: Option<Waiting<'a, C>>,
+}
+
+impl<'a, C: Lend> Checkout<'a, C> {
     #[inline]
-    pub fn begin_checkout(self: &Arc<Self>, site: Site) -> Option<Loan<C>> {
+    pub fn new(engine: &'a Arc<Engine<C>>, site: Site, patience: Span) -> Self {
+        Self {
+            engine,
+            site,
+            patience,
+            begun: false,
+            place: None,
+            waiting: None,
+        }
+    }
+
+    fn poll_queue(&mut self, context: &mut Context<'_>) -> Poll<Result<Loan<C>, Error>> {
+        loop {
+            let reply = match &mut self.waiting {
+                Some(waiting) => ready!(Pin::new(waiting).poll(context)),
+                None => match self.ask() {
+                    Some(reply) => reply,
+                    None => continue,
+                },
+            };
+            self.waiting = None;
+            let (engine, site, since) = (self.engine, self.site, self.place.map(|it| it.since));
+            return Poll::Ready(match reply {
+                Reply::Resource(entry) => match engine.lend(entry, site, Coarse::now(), since) {
+                    Some(loan) => Ok(loan),
+                    None => continue,
+                },
+                Reply::Refusal(refusal) => Err(engine.refuse(refusal, site, since)),
+                Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
+            });
+        }
+    }
+
+    /// Gives the machine's reply, or else joins the queue.
+    fn ask(&mut self) -> Option<Reply<C>> {
+        let (waiter, inbox) = Waiter::pair();
+        let (now, patience) = match self.patience {
+            short if short < LONG_WAIT => (Now::read(), short),
+            long => (Now::read_sparingly(), Span(long.0.saturating_add(TICK.0))),
+        };
+        let answer = self.engine.step_at(now, |machine, step| match self.place {
+            None => machine.request(waiter, patience, step),
+            Some(place) => machine.join(waiter, place, step),
+        });
+        match answer {
+            Answer::Lent(entry) => Some(Reply::Resource(entry)),
+            Answer::Refused(refusal) => Some(Reply::Refusal(refusal)),
+            Answer::Queued(place) => {
+                self.place = Some(place);
+                self.waiting = Some(Waiting::new(self.engine, inbox, place.ticket));
+                None
+            }
+        }
+    }
+}
+
+impl<C: Lend> Future for Checkout<'_, C> {
+    type Output = Result<Loan<C>, Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if !std::mem::replace(&mut self.begun, true)
+            && let Some(loan) = self.engine.begin_checkout(self.site)
+        {
+            return Poll::Ready(Ok(loan));
+        }
+        self.poll_queue(context)
+    }
+}
+
+impl<C: Lend> Drop for Checkout<'_, C> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.waiting.is_some() && self.engine.events.is_heard() {
+            let waited = waited(self.place.map(|place| place.since));
+            (self.engine).report_failure(CheckoutFailure::Cancelled, self.site, waited);
+        }
+    }
+}
+
+impl<C: Lend> Engine<C> {
+    /// A checkout that will not wait.
+    #[inline]
+    pub fn try_checkout(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
+        (self.begin_checkout(site)).map_or_else(|| self.try_at_lock(site), Ok)
+    }
+
+    /// A checkout that blocks this thread.
+    #[inline]
+    pub fn block_for_checkout(
+        self: &Arc<Self>,
+        site: Site,
+        patience: Span,
+    ) -> Result<Loan<C>, Error> {
+        (self.begin_checkout(site)).map_or_else(|| self.block_in_queue(site, patience), Ok)
+    }
+
+    #[inline(never)]
+    fn block_in_queue(self: &Arc<Self>, site: Site, patience: Span) -> Result<Loan<C>, Error> {
+        let mut checkout = Checkout::new(self, site, patience);
+        checkout.begun = true;
+        crate::block_on(checkout)
+    }
+
+    /// Gives a loan if there is one to be had without queueing.
+    #[inline]
+    fn begin_checkout(self: &Arc<Self>, site: Site) -> Option<Loan<C>> {
         if self.events.hears_each_loan() {
             self.emit(EventKind::CheckoutStarted { site });
         }
@@ -34,8 +152,16 @@ impl<C: Lend> Engine<C> {
         None
     }
 
-    /// The rest of a checkout that will not wait.
-    pub fn finish_try(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
+    fn try_at_lock(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
+        // A service that sheds load refuses most when it can least afford the lock.
+        if self.shelf.is_exhausted() {
+            self.report_failure(
+                CheckoutFailure::Error(ErrorKind::AllInUse),
+                site,
+                Span::ZERO,
+            );
+            return Err(self.all_in_use.clone());
+        }
         loop {
             let entry = self
                 .step_at(Now::read_sparingly(), |machine, step| {
@@ -44,49 +170,6 @@ impl<C: Lend> Engine<C> {
                 .map_err(|refusal| self.refuse(refusal, site, None))?;
             if let Some(loan) = self.lend(entry, site, Coarse::now(), None) {
                 return Ok(loan);
-            }
-        }
-    }
-
-    /// The rest of a checkout that will wait for `patience`.
-    pub async fn finish_checkout(
-        self: &Arc<Self>,
-        site: Site,
-        patience: Span,
-    ) -> Result<Loan<C>, Error> {
-        let mut kept_place = None;
-        loop {
-            let (waiter, inbox) = Waiter::pair();
-            // A long wait can spare a tick, so that a stale reading never ends it early.
-            let (now, patience) = if patience < LONG_WAIT {
-                (Now::read(), patience)
-            } else {
-                (
-                    Now::read_sparingly(),
-                    Span(patience.0.saturating_add(TICK.0)),
-                )
-            };
-            let answer = self.step_at(now, |machine, step| match kept_place {
-                None => machine.request(waiter, patience, step),
-                Some(place) => machine.join(waiter, place, step),
-            });
-            let reply = match answer {
-                Answer::Lent(entry) => Reply::Resource(entry),
-                Answer::Refused(refusal) => Reply::Refusal(refusal),
-                Answer::Queued(place) => {
-                    kept_place = Some(place);
-                    let checkout = Some((site, place.since));
-                    Waiting::new(self, inbox, place.ticket, checkout).await
-                }
-            };
-            let since = kept_place.map(|place| place.since);
-            match reply {
-                Reply::Resource(entry) => match self.lend(entry, site, Coarse::now(), since) {
-                    Some(loan) => return Ok(loan),
-                    None => continue,
-                },
-                Reply::Refusal(refusal) => return Err(self.refuse(refusal, site, since)),
-                Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
             }
         }
     }
@@ -133,12 +216,16 @@ impl<C: Lend> Engine<C> {
         Error::new(self.events.shared_label(), refusal, asked, waited)
     }
 
-    pub(super) fn report_failure(&self, reason: CheckoutFailure, site: Site, waited: Span) {
-        self.emit(EventKind::CheckoutFailed {
-            reason,
-            site,
-            duration: waited.into(),
-        });
+    #[inline]
+    fn report_failure(&self, reason: CheckoutFailure, site: Site, waited: Span) {
+        if self.events.is_heard() {
+            let duration = waited.into();
+            self.emit(EventKind::CheckoutFailed {
+                reason,
+                site,
+                duration,
+            });
+        }
     }
 }
 

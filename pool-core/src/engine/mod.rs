@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
+pub(crate) use checkout::Checkout;
 pub(crate) use entry::Entry;
 pub(crate) use job::{Hooks, Job};
 use letter::{Inbox, Waiter};
@@ -30,7 +31,7 @@ use crate::machine::{self, Action, Ages};
 use crate::runner::Runner;
 use crate::stats::{LoanTotals, Stats};
 use crate::sync::Mutex;
-use crate::{EventKind, Events, Lend};
+use crate::{Error, ErrorKind, EventKind, Events, Lend};
 
 type Reply<C> = machine::Reply<Box<Entry<C>>>;
 
@@ -44,6 +45,7 @@ pub(crate) struct Engine<C: Lend> {
     pub options: Options,
     pub acquire_timeout: Span,
     ages: Ages,
+    all_in_use: Error,
     address: Option<Box<str>>,
     shelf: &'static Shelf<Entry<C>>,
     runner: Box<dyn Runner<C>>,
@@ -62,6 +64,7 @@ impl<C: Lend> Engine<C> {
     ) -> Arc<Self> {
         let mut engine = Self {
             connector,
+            all_in_use: Error::plain(events.shared_label(), ErrorKind::AllInUse, None),
             events,
             options,
             acquire_timeout: limits.acquire_timeout.into(),

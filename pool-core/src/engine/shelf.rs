@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-use crate::machine::SHUT;
+use crate::machine::{EXHAUSTED, SHUT};
 use crate::sync::{AtomicCell, AtomicU64, CELLS, MODELLED, thread_number};
 
 /// The shelves of pools that are gone.
@@ -21,7 +21,7 @@ static SPARE: parking_lot::Mutex<Vec<&(dyn Any + Send + Sync)>> =
     parking_lot::Mutex::new(Vec::new());
 
 pub(super) struct Shelf<T> {
-    /// The lowest id that may pass, or [`SHUT`]. Written only under the pool's lock.
+    /// The machine's [gate](crate::machine::Machine::gate). Written only under the pool's lock.
     gate: AtomicU64,
     /// A bit for each cell that has been filled since the last recall.
     marks: AtomicU64,
@@ -54,7 +54,12 @@ impl<T: Send + 'static> Shelf<T> {
 
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.gate.load(Relaxed) != SHUT
+        self.gate.load(Relaxed) < SHUT
+    }
+
+    #[inline]
+    pub fn is_exhausted(&self) -> bool {
+        self.gate.load(Relaxed) == EXHAUSTED
     }
 
     #[inline]
@@ -104,12 +109,12 @@ impl<T: Send + 'static> Shelf<T> {
         }
     }
 
-    /// Shutting the gate is [`recall`](Self::recall)'s job, so `gate` is [`SHUT`] only after one.
+    /// Shutting the gate is [`recall`](Self::recall)'s job, so `gate` is shut only after one.
     #[inline]
     pub fn set_gate(&self, gate: u64) {
         // A store would take the line from every other core, even with the same value.
         if self.gate.load(Relaxed) != gate {
-            debug_assert_ne!(gate, SHUT, "the gate was shut without a recall");
+            debug_assert!(gate < SHUT || !self.is_open(), "shut without a recall");
             self.gate.store(gate, Relaxed);
         }
     }

@@ -8,30 +8,22 @@ use super::{Engine, Inbox, Reply, Waiter};
 use crate::clock::{Exact, Span};
 use crate::error::Asked;
 use crate::machine::{Address, Goal};
-use crate::record::Site;
-use crate::{CheckoutFailure, Error, Lend};
+
+use crate::{Error, Lend};
 
 pub(super) struct Waiting<'a, C: Lend> {
     engine: &'a Arc<Engine<C>>,
     /// `None` once the reply has been taken.
     inbox: Option<Inbox<C>>,
     ticket: u64,
-    /// Where and when the checkout began, if this is one.
-    checkout: Option<(Site, Exact)>,
 }
 
 impl<'a, C: Lend> Waiting<'a, C> {
-    pub fn new(
-        engine: &'a Arc<Engine<C>>,
-        inbox: Inbox<C>,
-        ticket: u64,
-        checkout: Option<(Site, Exact)>,
-    ) -> Self {
+    pub fn new(engine: &'a Arc<Engine<C>>, inbox: Inbox<C>, ticket: u64) -> Self {
         Self {
             engine,
             inbox: Some(inbox),
             ticket,
-            checkout,
         }
     }
 }
@@ -39,6 +31,7 @@ impl<'a, C: Lend> Waiting<'a, C> {
 impl<C: Lend> Future for Waiting<'_, C> {
     type Output = Reply<C>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Reply<C>> {
         let inbox = self.inbox.as_mut().expect("polled after its end");
         let reply = ready!(Pin::new(inbox).poll(context));
@@ -48,17 +41,11 @@ impl<C: Lend> Future for Waiting<'_, C> {
 }
 
 impl<C: Lend> Drop for Waiting<'_, C> {
+    #[inline]
     fn drop(&mut self) {
         let Some(inbox) = self.inbox.take() else {
             return;
         };
-        if let Some((site, since)) = self.checkout
-            && self.engine.events.is_heard()
-        {
-            let waited = Exact::now().since(since);
-            self.engine
-                .report_failure(CheckoutFailure::Cancelled, site, waited);
-        }
         // First, or the machine's dropping of the other end would wake this task under the lock.
         drop(inbox);
         (self.engine).step_past_shelf(|machine, _| machine.leave(self.ticket));
@@ -71,7 +58,7 @@ impl<C: Lend> Engine<C> {
         let since = Exact::now();
         let (waiter, inbox) = Waiter::pair();
         let ticket = self.step(|machine, step| machine.watch(goal, waiter, patience, step));
-        let Reply::Refusal(refusal) = Waiting::new(self, inbox, ticket, None).await else {
+        let Reply::Refusal(refusal) = Waiting::new(self, inbox, ticket).await else {
             return Ok(());
         };
         let asked = match goal {

@@ -37,6 +37,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             Phase::Open => ErrorKind::NotReady,
         };
         self.missed = kind == ErrorKind::NotReady;
+        self.exhausted = kind == ErrorKind::AllInUse;
         Err(self.refusal(kind, step.now))
     }
 

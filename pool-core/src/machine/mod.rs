@@ -43,7 +43,10 @@ use crate::record::Served;
 use crate::{CloseReason, ErrorKind};
 
 /// The [`gate`](Machine::gate) that lets no resource past the lock.
-pub(crate) const SHUT: u64 = u64::MAX;
+pub(crate) const SHUT: u64 = u64::MAX - 1;
+
+/// Shut too, and since a caller last found every resource in use, none has come back.
+pub(crate) const EXHAUSTED: u64 = u64::MAX;
 
 /// What the machine needs to know of a resource.
 pub(crate) trait Tracked {
@@ -83,6 +86,8 @@ pub(crate) struct Machine<R, W> {
     started: bool,
     /// A caller who would not wait found nothing: open one for its next try.
     missed: bool,
+    /// Such a caller found every resource in use, and they still are.
+    exhausted: bool,
     next_id: u64,
     /// Resources with a lower id were there before the last `clear`.
     first_current_id: u64,
@@ -116,6 +121,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             watchers: Vec::new(),
             started: false,
             missed: false,
+            exhausted: false,
             next_id: 1,
             first_current_id: 1,
             deaths: 0,
@@ -144,15 +150,19 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         if !self.watchers.is_empty() {
             self.notify_watchers(step);
         }
-        if self.missed {
+        if self.missed || self.exhausted {
             self.missed = false;
+            self.exhausted &= self.phase == Phase::Open && self.lent >= self.limits.max_size;
         }
     }
 
-    /// The lowest id that may be lent and returned without telling the machine, or [`SHUT`].
+    /// The lowest id that may be lent and returned without telling the machine, or [`SHUT`], or
+    /// [`EXHAUSTED`].
     #[inline]
     pub fn gate(&self) -> u64 {
-        if self.phase == Phase::Open && self.queue.is_empty() && self.surplus() == 0 {
+        if self.exhausted {
+            EXHAUSTED
+        } else if self.phase == Phase::Open && self.queue.is_empty() && self.surplus() == 0 {
             self.first_current_id
         } else {
             SHUT

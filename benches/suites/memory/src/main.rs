@@ -26,8 +26,9 @@ async fn fill(pool: &impl ForTasks) -> Vec<impl Sized> {
     loans
 }
 
-async fn row(name: &str, pool: impl ForTasks) -> String {
+async fn row<P: ForTasks>(name: &str, build: impl Fn() -> P) -> String {
     let region = Region::new(HEAP);
+    let pool = build();
     drop(fill(&pool).await);
     let resource = kept_for_each(&region);
 
@@ -59,11 +60,11 @@ fn main() {
                 "| pool | allocations per acquire | bytes per resource | bytes per waiter |\n"
                     .into(),
                 "| --- | --: | --: | --: |\n".into(),
-                row("pinjam", ours::bare(COUNT)).await,
-                row("asyncband", peers::asyncband(BARE, COUNT, Lifo)).await,
-                row("deadpool", peers::deadpool(BARE, COUNT, Lifo)).await,
-                row("bb8", peers::bb8(BARE, COUNT, Lifo)).await,
-                row("mobc", peers::mobc(BARE, COUNT)).await,
+                row("pinjam", || ours::bare(COUNT)).await,
+                row("asyncband", || peers::asyncband(BARE, COUNT, Lifo)).await,
+                row("deadpool", || peers::deadpool(BARE, COUNT, Lifo)).await,
+                row("bb8", || peers::bb8(BARE, COUNT, Lifo)).await,
+                row("mobc", || peers::mobc(BARE, COUNT)).await,
             ]
             .concat()
         })

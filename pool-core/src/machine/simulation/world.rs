@@ -143,7 +143,7 @@ impl World {
                 return self.lend(thing, None, true);
             }
             self.step_past_shelf(|world, step| world.machine.give_back(thing, step));
-        } else if self.machine.gate() != SHUT {
+        } else if self.machine.gate() < SHUT {
             let before = self.loans.len();
             self.step_past_shelf(|world, step| {
                 if let Some(thing) = world.machine.take_recent(step) {
@@ -353,9 +353,10 @@ impl World {
         assert_eq!(machine.jobs.len(), self.jobs.len());
         assert_eq!(machine.queue.len(), self.waiters.len());
         assert!(
-            machine.gate() != SHUT || self.shelf.is_empty(),
+            machine.gate() < SHUT || self.shelf.is_empty(),
             "stranded on the shelf"
         );
+        assert!(machine.gate() <= SHUT || self.loans.len() >= limits.max_size);
         assert!(running(Work::Connect) <= limits.max_connecting);
         assert!(machine.idle.is_empty() || machine.surplus() == 0);
         assert!(
