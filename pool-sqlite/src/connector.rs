@@ -31,6 +31,8 @@ impl Lend for Sqlite {
     type Resource = Connection;
     type Error = Error;
 
+    const RESET_HOOK_WAITS: bool = true;
+
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         let immutable = self.parameters.iter().any(|(key, _)| *key == "immutable");
         let read_only = settings.read_only || immutable;
