@@ -26,3 +26,11 @@ mod postgres {}
 #[cfg(all(feature = "derive", feature = "mysql"))]
 #[doc = include_str!("../docs/mysql.md")]
 mod mysql {}
+
+#[cfg(all(feature = "derive", feature = "sqlite"))]
+#[doc = include_str!("../docs/sqlite.md")]
+mod sqlite {}
+
+#[cfg(all(feature = "derive", feature = "postgres"))]
+#[doc = include_str!("../docs/sizing.md")]
+mod sizing {}
