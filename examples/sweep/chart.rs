@@ -64,6 +64,7 @@ fn panel(
         .x_desc("pool size")
         .y_desc(unit)
         .y_labels(6)
+        .y_label_formatter(&|value| ((value * 1e4).round() / 1e4).to_string())
         .draw()?;
 
     let marker = [(recommended.size, 0.0), (recommended.size, top)];

@@ -20,7 +20,7 @@ use tokio::task::JoinSet;
 use crate::db::Db;
 
 /// Throughput has stopped growing once it is this near its best.
-const ENOUGH: f64 = 0.95;
+const ENOUGH: f64 = 0.9;
 
 /// Runs one query at a range of pool sizes, and recommends one.
 #[derive(Parser)]
@@ -100,7 +100,7 @@ async fn main() -> anyhow::Result<()> {
     chart::draw(&points, best, &options.chart)
         .with_context(|| format!("cannot write {}", options.chart.display()))?;
     println!(
-        "\nRecommended: max_size = {}, the smallest within 5% of the best throughput.",
+        "\nRecommended: max_size = {}, the smallest within 10% of the best throughput.",
         best.size
     );
     if points.last().is_some_and(|last| last.size == best.size) {

@@ -175,11 +175,11 @@ fn sweep_recommends_the_smallest_size_near_the_best() {
     // The table rounds.
     for (size, per_second) in rows {
         assert!(
-            size != recommended || (per_second + 1) * 100 >= best * 95,
+            size != recommended || (per_second + 1) * 100 >= best * 90,
             "{output}"
         );
         assert!(
-            size >= recommended || per_second * 100 < (best + 2) * 95,
+            size >= recommended || per_second * 100 < (best + 2) * 90,
             "{output}"
         );
     }

@@ -162,7 +162,8 @@ fn main() {
             16,
         ),
     ] {
-        table.compare(Load::new(name), || {
+        // Long enough that a round is not just the last sleep of a busy timeout.
+        table.compare(Load::new(name).at_least(1000), || {
             on_threads_of(&db, &peer, &path, work, threads)
         });
     }
