@@ -24,9 +24,17 @@ const IDENTITY: &str = "CURRENT_ROLE(),CURRENT_USER(),DATABASE()";
 /// What the reset takes from the server.
 const CHARSET: &str = "@@character_set_client,@@character_set_results,@@collation_connection";
 
-/// Variables are dear to read. MariaDB's reset always goes back to the login's character set, so
-/// there they are read only this often, to notice a demotion.
-const MARIADB_PAUSE: Duration = Duration::from_secs(1);
+/// Shows a wrong character set more cheaply than its variables do. MariaDB skips it as a comment,
+/// and needs none: its reset always goes back to that of the login.
+const CANARY: &str = "/*!80000 ,COLLATION(''),HEX('😀'),'é'*/";
+
+/// Variables are dear to read, so a reset reads them only this often, after the first time.
+const VARIABLES_PAUSE: Duration = Duration::from_secs(1);
+
+/// MySQL's reset goes back to the server's collation. Where that will do, nothing needs restoring.
+const SERVERS_COLLATION: &str = " /*!80000 , collation_connection = IF(\
+    @@global.character_set_connection = 'utf8mb4', \
+    @@global.collation_connection, @@default_collation_for_utf8mb4) */";
 
 /// SQL for the two limits that [`limits`] takes.
 pub(crate) const LIMITS: &str = "@@max_connections, @@max_user_connections";
@@ -42,8 +50,9 @@ pub(crate) struct SessionSettings {
 impl SessionSettings {
     pub fn new(config: &MySql, read_only: bool) -> Result<Self, ConfigError> {
         let mut sql = String::from("SET NAMES utf8mb4");
-        if let Some(collation) = &config.collation {
-            sql += &format!(" COLLATE {}", literal("collation", collation)?);
+        match &config.collation {
+            Some(collation) => sql += &format!(" COLLATE {}", literal("collation", collation)?),
+            None => sql += SERVERS_COLLATION,
         }
         sql += ", autocommit = 1";
         if let Some(time_zone) = &config.time_zone {
@@ -73,6 +82,7 @@ impl Login {
     pub async fn read(conn: &mut Conn, settings: &SessionSettings) -> mysql_async::Result<Self> {
         let sql = format!(
             "{} SELECT CONCAT_WS('/', {IDENTITY}) identity, CONCAT_WS(',', {CHARSET}) charset, \
+             CONCAT_WS('/', {IDENTITY}{CANARY}) glance, \
              CONCAT(@@read_only) read_only, @@innodb_read_only, VERSION(), DATABASE(), \
              CURRENT_ROLE(), {INSTANCE} instance, CONNECTION_ID(), {LIMITS}",
             settings.sql
@@ -103,11 +113,7 @@ impl Login {
             baseline: Baseline {
                 identity: column(&row, "identity")?,
                 charset: column(&row, "charset")?,
-                pause: if is_mariadb {
-                    MARIADB_PAUSE
-                } else {
-                    Duration::ZERO
-                },
+                glance: column(&row, "glance")?,
                 read_variables_at: Instant::now(),
                 read_only,
                 repair: format!("SET ROLE {role};{}", database.unwrap_or_default()),
@@ -121,14 +127,15 @@ impl Login {
 pub(super) struct Baseline {
     identity: String,
     charset: String,
+    /// The identity and the canary.
+    glance: String,
     read_only: String,
     settings: String,
     repair: String,
     /// Whether to send the settings with every probe, rather than wait to find them missing.
     needs_settings: bool,
-    /// When a reset's probe is next to read the variables, and how long after that again.
+    /// When a reset's probe is next to read the variables.
     read_variables_at: Instant,
-    pause: Duration,
 }
 
 impl Baseline {
@@ -144,9 +151,9 @@ impl Baseline {
         };
         let now = Instant::now();
         let is_restored = if now < self.read_variables_at {
-            ask(conn, settings, IDENTITY).await? == self.identity.as_bytes()
+            ask(conn, settings, &format!("{IDENTITY}{CANARY}")).await? == self.glance.as_bytes()
         } else {
-            self.read_variables_at = now + self.pause;
+            self.read_variables_at = now + VARIABLES_PAUSE;
             self.probe(conn, settings).await?
         };
         if is_restored && autocommits(conn) {

@@ -116,6 +116,23 @@ async fn text_and_autocommit_hold_whatever_the_servers_defaults_are() {
 }
 
 #[tokio::test]
+async fn text_holds_when_a_default_changes_under_an_open_connection() {
+    let server = MySqlServer::start();
+    for variable in ["client", "connection", "results"] {
+        let db = builder(&server.url()).build().unwrap();
+        let change = |to| server.sql(&format!("SET GLOBAL character_set_{variable} = {to}"));
+        for round in 0..4 {
+            let row = db.query_one("SELECT CHAR_LENGTH('é😀'), 'é😀'", ()).await;
+            assert_eq!(row.ok(), Some((2, String::from("é😀"))), "{variable}");
+            if round == 1 {
+                change("latin1");
+            }
+        }
+        change("DEFAULT");
+    }
+}
+
+#[tokio::test]
 async fn the_pools_own_settings_outlast_a_reset() {
     let fixture = Fixture::new();
     for (options, reading, expected) in [
