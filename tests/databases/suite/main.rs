@@ -16,6 +16,7 @@ mod checks;
 mod mongodb;
 mod mysql;
 mod postgres;
+mod sqlite;
 
 use std::fmt::Debug;
 use std::ops::Deref;
