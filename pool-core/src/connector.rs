@@ -12,7 +12,7 @@ use crate::{Budget, Events};
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The state in which a loan came back, as [`Lend::on_return`] sees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub enum Returned {
     /// Ready for the next borrower.
     Clean,
@@ -20,6 +20,8 @@ pub enum Returned {
     NeedsReset,
     /// To be closed.
     Broken,
+    /// To be closed, because its clean-up gave this error.
+    Failed(BoxError),
 }
 
 /// What a pool tells its connector, once, before the first connect.

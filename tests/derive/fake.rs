@@ -77,7 +77,7 @@ impl<const UNDOES: bool> Lend for Fake<UNDOES> {
     }
 
     fn in_transaction(&self, session: &Session) -> bool {
-        session.verdict == Returned::NeedsReset
+        matches!(session.verdict, Returned::NeedsReset)
     }
 
     fn is_permanent(&self, error: &io::Error) -> bool {

@@ -152,6 +152,30 @@ fn a_resource_whose_reset_fails_is_replaced() {
 }
 
 #[test]
+fn a_plain_resets_error_is_in_the_close_event() {
+    #[derive(pinjam::Pool)]
+    #[pool(reset = refuse)]
+    struct Refusing {
+        #[pool(connector)]
+        fake: Fake,
+    }
+
+    let (tell, told) = std::sync::mpsc::channel();
+    let builder = RefusingPool::builder(Refusing {
+        fake: Fake::default(),
+    });
+    let listener = move |event: &pinjam::Event<'_>| {
+        if let pinjam::EventKind::ConnectionClosed { reason, error, .. } = event.kind {
+            tell.send((reason, error.map(ToString::to_string))).unwrap();
+        }
+    };
+    drop(builder.on_event(listener).build().unwrap().pinjam());
+    let (reason, error) = told.recv().unwrap();
+    assert_eq!(reason, pinjam::CloseReason::ResetFailed);
+    assert_eq!(error.unwrap(), "no such schema");
+}
+
+#[test]
 fn a_failed_setup_closes_the_resource_and_is_the_connect_error() {
     let (pool, journal) = pool!(Fake; setup = slow_refuse);
     let error = pool.warm_up_blocking().unwrap_err();

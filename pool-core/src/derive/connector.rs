@@ -25,8 +25,8 @@ impl<C: Config> Lend for C {
         if waits::<C>(&hook) {
             return Returned::NeedsReset;
         }
-        if at_once(hook.run()).is_err() {
-            Returned::Broken
+        if let Err(failure) = at_once(hook.run()) {
+            Returned::Failed(failure.into())
         } else if const { sets_up_again::<C>() } {
             Returned::NeedsReset
         } else {
@@ -110,6 +110,7 @@ async fn reset<C: Config>(config: &C, resource: &mut Resource<C>) -> Result<(), 
     match returned {
         Returned::Clean => {}
         Returned::NeedsReset => (connector.drive_reset(resource).await).map_err(Failure::new)?,
+        Returned::Failed(error) => return Err(Failure::new(error)),
         Returned::Broken => return Err(Failure::new("the resource came back broken")),
     }
     if set_up {

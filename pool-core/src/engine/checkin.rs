@@ -26,6 +26,9 @@ impl<C: Lend> Entry<C> {
         match returned {
             None => self.discard(CloseReason::Panicked, None),
             Some(Returned::Broken) => self.discard(CloseReason::Broken, None),
+            Some(Returned::Failed(error)) => {
+                self.discard(CloseReason::ResetFailed, Some(error.into()))
+            }
             _ if now >= self.life.expires => self.discard(CloseReason::Expired, None),
             Some(Returned::NeedsReset) => self.reset(),
             Some(Returned::Clean) => self.shelve(),
