@@ -1,6 +1,53 @@
 //! A connection pool whose configuration the compiler checks.
+//!
+//! `#[derive(Pool)]` on a struct makes a typed pool. Threads borrow with
+//! [`pinjam`](Lender::pinjam), tasks with [`acquire`](Lender::acquire), and either with
+//! [`try_acquire`](Lender::try_acquire). A [`Loan`] goes back when it is dropped, and is cleaned
+//! before anyone else gets it.
+//!
+//! ```
+//! # #[cfg(feature = "derive")] {
+//! use pinjam::Pool;
+//!
+//! #[derive(Pool)]
+//! #[pool(blocking, max_size = 4, acquire_timeout = "5s")]
+//! #[pool(resource = Vec<u8>, connect = Self::allocate, reset = Vec::clear)]
+//! struct BufferConfig {
+//!     capacity: usize,
+//! }
+//!
+//! impl BufferConfig {
+//!     fn allocate(&self) -> std::io::Result<Vec<u8>> {
+//!         Ok(Vec::with_capacity(self.capacity))
+//!     }
+//! }
+//!
+//! let buffers = BufferPool::new(BufferConfig { capacity: 4096 })?;
+//! buffers.pinjam()?.extend(b"a secret");
+//! assert!(buffers.pinjam()?.is_empty());
+//! # }
+//! # Ok::<(), pinjam::BoxError>(())
+//! ```
+//!
+//! Every pool derefs to [`Lender`], which has its methods. Without the derive, use a [`Builder`] and
+//! a connector: see [`Lend`]. The manual is the `docs` folder of this package.
+//!
+//! # Features
+//!
+//! | feature | gives |
+//! | --- | --- |
+//! | `derive` (default) | `#[derive(Pool)]` |
+//! | `tokio` (default) | `Pool` and `Connector`, for async connectors. [`blocking`] needs no runtime. |
+//! | `postgres`, `mysql`, `mongodb`, `sqlite` | the module of that name |
+//! | `sqlite-bundled` | `sqlite`, with SQLite built in |
+//! | `postgres-chrono`, `postgres-json`, `postgres-time`, `postgres-uuid`, `mysql-chrono`, `mysql-time` | the driver's conversions for that crate |
+//! | `r2d2`, `bb8` | the module of that name, which runs those pools' managers |
+//! | `serde` | `Deserialize` for [`TimeLimit`] and the connectors |
+//! | `tracing` | log lines under the target `pinjam` |
+//! | `metrics` | OpenTelemetry's metrics for connection pools |
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 #[cfg(doctest)]
 mod manual;

@@ -1,7 +1,16 @@
 //! The pages of the manual, so that their examples run as doctests.
 
+#[cfg(all(feature = "derive", feature = "postgres"))]
 #[doc = include_str!("../README.md")]
 mod readme {}
+
+#[cfg(feature = "derive")]
+#[doc = include_str!("../docs/resources.md")]
+mod resources {}
+
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/operating.md")]
+mod operating {}
 
 #[cfg(all(feature = "derive", feature = "mongodb"))]
 #[doc = include_str!("../docs/mongodb.md")]
