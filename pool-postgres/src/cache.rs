@@ -71,6 +71,10 @@ impl Cache {
         self.statements.pop(sql);
     }
 
+    pub fn clear(&mut self) {
+        self.statements.clear();
+    }
+
     pub fn offer(&mut self, sql: &str, statement: &Statement) {
         if sql.len() <= LONGEST_SQL && !sql::names_a_moment(sql) {
             self.statements.put(sql.into(), statement.clone());

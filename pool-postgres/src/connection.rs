@@ -67,8 +67,8 @@ pub(crate) struct Borrower {
     pub ending: AtomicBool,
     /// Whether a stream or a COPY has the connection to itself.
     pub streaming: AtomicBool,
-    /// Whether names may stand for other tables, on which a cached statement would fail.
-    pub moved_search_path: AtomicBool,
+    /// Whether names may stand for other tables than those of the cached statements.
+    pub rebound_names: AtomicBool,
 }
 
 impl Borrower {
@@ -132,14 +132,22 @@ impl Connection {
         }
         self.borrower.open_calls.fetch_add(1, Relaxed);
         self.borrower.ending.store(false, Relaxed);
-        let moved = &self.borrower.moved_search_path;
-        if sql::mentions_search_path(sql) {
-            moved.store(true, Relaxed);
+        let rebound = &self.borrower.rebound_names;
+        if let Some(cache) = &self.cache
+            && sql::may_rebind_names(sql)
+        {
+            rebound.store(true, Relaxed);
+            if !self.pool.resets {
+                cache.lock().clear();
+            }
         }
         let seen = &self.link.tap.lock().seen;
         Ok(Call {
             runs_before: seen.runs,
-            may_use_cache: seen.at_baseline && !seen.tainted && !moved.load(Relaxed),
+            may_use_cache: seen.at_baseline
+                && !seen.tainted
+                && !seen.plans_in_doubt
+                && !rebound.load(Relaxed),
         })
     }
 

@@ -40,7 +40,7 @@ pub(crate) struct Sessions {
 /// What the connections of one pool share.
 pub(crate) struct Shared {
     dialer: Dialer,
-    resets: bool,
+    pub resets: bool,
     read_only: bool,
     cache: usize,
     /// How long a server may take over what is all but a ping.
@@ -100,8 +100,8 @@ impl Lend for Postgres {
     }
 
     fn is_broken(&self, connection: &mut Connection) -> bool {
-        // The path that `setup` sets is the same for every borrower.
-        *connection.borrower.moved_search_path.get_mut() = false;
+        // What `setup` makes of names is the same for every borrower.
+        *connection.borrower.rebound_names.get_mut() = false;
         connection.is_spent(&connection.link.tap.lock().seen)
     }
 

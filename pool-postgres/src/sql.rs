@@ -123,11 +123,20 @@ pub(crate) fn names_a_moment(sql: &str) -> bool {
     })
 }
 
-/// Whether `sql` may change what the names in later statements stand for.
-pub(crate) fn mentions_search_path(sql: &str) -> bool {
-    let around = |at: usize| sql.as_bytes().get(at.checked_sub(6)?..at + 5);
-    let mut candidates = sql.match_indices('_').filter_map(|(at, _)| around(at));
-    candidates.any(|text| text.eq_ignore_ascii_case(b"search_path"))
+/// Whether `sql` may change what the names in later statements stand for, by moving the search path
+/// or making a temporary object. Quoted text counts, since it may be a `DO` block.
+pub(crate) fn may_rebind_names(sql: &str) -> bool {
+    const BEFORE: [&str; 5] = ["create", "replace", "into", "local", "global"];
+    let is_any = |word: &[u8], names: &[&str]| {
+        (names.iter()).any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
+    };
+    let words = sql.as_bytes().split(|&byte| !in_word(byte));
+    let mut previous = &b""[..];
+    words.filter(|word| !word.is_empty()).any(|word| {
+        let before = std::mem::replace(&mut previous, word);
+        is_any(word, &["search_path", "pg_temp"])
+            || is_any(word, &["temp", "temporary"]) && is_any(before, &BEFORE)
+    })
 }
 
 /// Each statement that is not empty.
@@ -311,6 +320,16 @@ mod tests {
         ] {
             assert_eq!(session_change(sql), None, "{sql}");
         }
+    }
+
+    #[test]
+    fn a_column_called_temp_rebinds_no_name() {
+        assert!(may_rebind_names(
+            "do $$ begin CREATE\nTemp table t (); end $$"
+        ));
+        assert!(!may_rebind_names(
+            "select temp, attempt from my_search_path"
+        ));
     }
 
     #[test]

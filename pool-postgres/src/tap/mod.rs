@@ -95,6 +95,9 @@ pub(crate) struct Seen {
     pub tainted: bool,
     /// Whether literals are read as they were when the connection was ready.
     pub at_baseline: bool,
+    /// Whether the session was found to have a temporary schema, and no reset has since dropped
+    /// its plans.
+    pub plans_in_doubt: bool,
     /// Whether a write was refused as read-only.
     pub refused_write: bool,
     /// Whether transactions became read-only by default, and no `SET` did it.

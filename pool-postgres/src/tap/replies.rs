@@ -66,6 +66,10 @@ impl Tap {
                     self.in_flight.pop_front();
                 }
             }
+            (back::DATA_ROW, Some(Flight::Reset { .. })) => {
+                let script = self.script.as_mut();
+                self.seen.plans_in_doubt |= script.is_some_and(|it| it.learn(message.body()));
+            }
             (_, Some(_)) => {}
             (_, None) => self.pass(message),
         }

@@ -98,6 +98,7 @@ impl Tap {
         }
         if let (true, Some(script)) = (take(&mut self.holds_reset), &mut self.script) {
             statements_left += script.write(out);
+            self.seen.plans_in_doubt = false;
         }
         if alone {
             put(out, front::SYNC, &[]);

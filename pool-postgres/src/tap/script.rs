@@ -4,11 +4,11 @@ use bytes::BytesMut;
 
 use super::wire::{front, put};
 
-/// All that `DISCARD ALL` does, but for dropping prepared statements and their plans.
+/// All that `DISCARD ALL` does, but for dropping prepared statements and, mostly, their plans.
 ///
 /// The `COMMIT` keeps a failure of the next request from undoing them. `RESET ALL` comes early, to
 /// be rid of the borrower's `statement_timeout`.
-const STEPS: [&str; 10] = [
+const STEPS: [&str; 11] = [
     "BEGIN",
     "RESET ALL",
     "SET SESSION AUTHORIZATION DEFAULT",
@@ -18,14 +18,22 @@ const STEPS: [&str; 10] = [
     UNLOCK_AND_RESEED,
     "DISCARD TEMP",
     "DISCARD SEQUENCES",
+    DISCARD_PLANS,
     "COMMIT",
 ];
 
 /// Needed only where sessions start in a role, which older servers drop in the step before.
 const RESET_ROLE: &str = "RESET ROLE";
 
-const UNLOCK_AND_RESEED: &str =
-    "SELECT pg_catalog.pg_advisory_unlock_all(), pg_catalog.setseed($1)";
+/// Needed only once the session has a temporary schema, which it keeps for life. The server plans
+/// afresh when that schema appears, but not when a later table in it hides a permanent one.
+const DISCARD_PLANS: &str = "DISCARD PLANS";
+
+const UNLOCK_AND_RESEED: &str = "SELECT pg_catalog.pg_advisory_unlock_all(), \
+    pg_catalog.setseed($1), pg_catalog.pg_my_temp_schema()";
+
+/// How that statement's row ends where there is no temporary schema: a text of one byte, `0`.
+const NO_TEMP_SCHEMA: &[u8] = b"\0\0\0\x010";
 
 /// No formats, no parameters, no result formats.
 const BIND_NOTHING: &[u8] = &[0; 6];
@@ -37,6 +45,7 @@ pub(crate) struct Script {
     /// Each statement's name, with its zero byte, and its text.
     steps: Vec<(String, &'static str)>,
     prepared: bool,
+    has_temp_schema: bool,
     seeds: fastrand::Rng,
 }
 
@@ -48,6 +57,7 @@ impl Script {
         Self {
             steps: steps.collect(),
             prepared: false,
+            has_temp_schema: false,
             seeds: fastrand::Rng::with_seed(seed),
         }
     }
@@ -64,12 +74,17 @@ impl Script {
             if *sql == UNLOCK_AND_RESEED {
                 let seed = self.seeds.f64().to_be_bytes();
                 run(out, &[b"\0", name, BIND_FLOAT, &seed, &[0; 2]]);
-            } else {
+            } else if *sql != DISCARD_PLANS || self.has_temp_schema {
                 run(out, &[b"\0", name, BIND_NOTHING]);
             }
         }
         self.prepared = true;
-        self.steps.len()
+        self.steps.len() - usize::from(!self.has_temp_schema)
+    }
+
+    /// Reads the reset's one row. True if it is the first to show a temporary schema.
+    pub(super) fn learn(&mut self, row: &[u8]) -> bool {
+        !row.ends_with(NO_TEMP_SCHEMA) && !std::mem::replace(&mut self.has_temp_schema, true)
     }
 }
 

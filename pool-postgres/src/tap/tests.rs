@@ -7,7 +7,7 @@ use super::{Activity, Death, Script, Tap, Wait};
 
 const MARKER: &str = "marker";
 /// The replies to a reset of nine statements.
-const RESET_DONE: &str = "2 C:x 2 C:x 2 C:x 2 C:x 2 C:x 2 C:x D C:x 2 C:x 2 C:x";
+const RESET_DONE: &str = "2 C:x 2 C:x 2 C:x 2 C:x 2 C:x 2 C:x D:|||\x010 C:x 2 C:x 2 C:x";
 const RESET: &str = "BEBEBEBEBEBEBEBEBE";
 
 /// Messages such as `Q:select_1` or `Z:I`, with `_` for a space and `|` for a zero byte.

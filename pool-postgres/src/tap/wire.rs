@@ -30,6 +30,7 @@ pub(super) mod back {
     pub const COPY_DONE: u8 = b'c';
     pub const COPY_IN: u8 = b'G';
     pub const COPY_OUT: u8 = b'H';
+    pub const DATA_ROW: u8 = b'D';
     pub const ERROR: u8 = b'E';
     pub const NOTICE: u8 = b'N';
     pub const NOTIFICATION: u8 = b'A';

@@ -75,6 +75,45 @@ async fn tenants_with_a_schema_each_can_share_their_sql() {
 }
 
 #[tokio::test]
+async fn a_temporary_table_hides_a_permanent_one_from_a_cached_statement() {
+    const COUNT: &str = "select count(*) from t";
+    const MAKE: &str = "create temp table t as select 1";
+    let database = Database::with_table();
+    database.sql(&format!(
+        "create function hide() returns void language plpgsql as $$ begin {MAKE}; end $$"
+    ));
+    // An earlier borrower's plan, and a table that a function makes unseen.
+    let db = database.pool(1);
+    let conn = db.acquire().await.unwrap();
+    conn.batch_execute("select hide(); drop table t")
+        .await
+        .unwrap();
+    assert_eq!(value::<i64>(&conn, COUNT).await, 0);
+    drop(conn);
+    for _ in 0..3 {
+        let conn = db.acquire().await.unwrap();
+        conn.batch_execute("select hide()").await.unwrap();
+        assert_eq!(value::<i64>(&conn, COUNT).await, 1);
+        drop(conn);
+        assert_eq!(value::<i64>(&db, COUNT).await, 0);
+    }
+
+    // The borrower's own plan, with or without a reset.
+    let kept = builder(database.connector(), 1).no_reset().build().unwrap();
+    kept.batch_execute("create temp table other ()")
+        .await
+        .unwrap();
+    for (db, afterwards) in [(db, 0), (kept, 1)] {
+        let conn = db.acquire().await.unwrap();
+        assert_eq!(value::<i64>(&conn, COUNT).await, 0);
+        conn.batch_execute(MAKE).await.unwrap();
+        assert_eq!(value::<i64>(&conn, COUNT).await, 1);
+        drop(conn);
+        assert_eq!(value::<i64>(&db, COUNT).await, afterwards);
+    }
+}
+
+#[tokio::test]
 async fn a_parameter_follows_its_columns_type() {
     const FIND: &str = "select from t where id = $1";
     let database = Database::with_table();
