@@ -24,8 +24,8 @@ const GRACE: Duration = Duration::from_millis(50);
 const EFFECT: Duration = Duration::from_millis(200);
 /// How long a server may say nothing to one who hangs up, before it is taken to be gone.
 const SILENCE: Duration = Duration::from_secs(1);
-/// The cancels sent to a session that will not end.
-const LAST_CANCELS: usize = 10;
+/// How long cancels are sent to a session that will not end.
+const PERSISTENCE: Duration = Duration::from_secs(2);
 
 /// Cancels the statement that one loan is running, from any task or thread.
 ///
@@ -166,7 +166,8 @@ impl Connection {
             Activity::Quiet => drop(timeout(SILENCE, gone).await),
             // The cancel comes first, as a pooler forgets a client that has said farewell.
             Activity::Working => {
-                for _ in 0..LAST_CANCELS {
+                let start = Instant::now();
+                while start.elapsed() < PERSISTENCE {
                     let delivered = send_cancel(&self.server.canceller).await;
                     if timeout(EFFECT, &mut gone).await.is_ok() || !delivered {
                         return;

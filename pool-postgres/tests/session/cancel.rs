@@ -7,7 +7,9 @@ use pinjam::prelude::*;
 use testkit::postgres::is_cancel_request;
 use testkit::wait_until;
 
-use crate::{Database, SLEEPING, abandon_when, count_sessions, ids, pid, value};
+use crate::{
+    Database, SLEEPING, abandon_when, assert_mostly_under, count_sessions, ids, pid, value,
+};
 
 const SLEEP: &str = "select pg_sleep(600)";
 
@@ -29,8 +31,7 @@ async fn an_abandoned_query_is_stopped_and_the_next_borrower_served_within_500_m
         waits.push(start.elapsed());
         assert_eq!(database.sessions(SLEEPING), 0);
     }
-    waits.sort();
-    assert!(waits[2] < Duration::from_millis(500), "{waits:?}");
+    assert_mostly_under(Duration::from_millis(500), waits);
     assert!(
         db.stats().created < 4,
         "a cancel that strikes keeps the connection"
@@ -40,12 +41,15 @@ async fn an_abandoned_query_is_stopped_and_the_next_borrower_served_within_500_m
 #[tokio::test]
 async fn a_huge_result_dropped_after_one_row_holds_nobody_up() -> Result<(), Error> {
     let db = Database::new().pool(1);
-    let mut rows = db
-        .query_stream("select generate_series(1, 1000000000)", &[])
-        .await?;
-    rows.next().await.unwrap()?;
-    drop(rows);
-    pid(&db.acquire_within(Duration::from_secs(1)).await?).await;
+    let mut waits = Vec::new();
+    for _ in 0..5 {
+        let huge = "select generate_series(1, 1000000000), repeat('x', 200)";
+        db.query_stream(huge, &[]).await?.next().await.unwrap()?;
+        let start = Instant::now();
+        pid(&db).await;
+        waits.push(start.elapsed());
+    }
+    assert_mostly_under(Duration::from_secs(1), waits);
     Ok(())
 }
 

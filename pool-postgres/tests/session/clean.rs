@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use pinjam::postgres::{ErrorKind, Query};
 
-use crate::{Database, builder, ids, pid, text, value};
+use crate::{Database, assert_mostly_under, builder, ids, pid, text, value};
 
 /// Each kind of state: how to make it, and a query whose answer it changes.
 const STATE: [(&str, &str); 11] = [
@@ -184,8 +184,7 @@ async fn locks_go_within_50_ms_though_nobody_borrows() {
             other.execute(take_both, &[]).await.unwrap();
             waits.push(start.elapsed());
         }
-        waits.sort();
-        assert!(waits[4] < Duration::from_millis(50), "{waits:?}");
+        assert_mostly_under(Duration::from_millis(50), waits);
     }
     database.wait_for_sessions("state = 'idle'", 2);
 }

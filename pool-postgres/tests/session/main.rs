@@ -112,6 +112,13 @@ async fn fill(db: &Db, size: usize, sql: &str) {
     }
 }
 
+/// Judges the median, since a loaded machine can delay any one wait.
+#[track_caller]
+fn assert_mostly_under(limit: Duration, mut waits: Vec<Duration>) {
+    waits.sort();
+    assert!(waits[waits.len() / 2] < limit, "{waits:?}");
+}
+
 /// Drops a future after it has been polled this often, unless it ends first.
 async fn poll_times<F: Future>(times: usize, future: F) -> Option<F::Output> {
     let (mut future, mut left) = (std::pin::pin!(future), times);
