@@ -242,7 +242,11 @@ fn a_default_gives_way_to_what_was_written() {
     );
     assert_eq!(
         limits(builder().idle_timeout(time("1h"))).max_lifetime,
-        time("3h")
+        time("90m")
+    );
+    assert_eq!(
+        limits(builder().idle_timeout(time("28m"))).max_lifetime,
+        time("42m")
     );
     assert_eq!(
         limits(builder().idle_timeout(time("20m"))).max_lifetime,
@@ -252,6 +256,41 @@ fn a_default_gives_way_to_what_was_written() {
         limits(builder().idle_timeout(TimeLimit::Never)).max_lifetime,
         time("30m")
     );
+}
+
+#[test]
+fn a_default_gives_way_to_the_ceiling_of_a_field_that_is_none() {
+    #[derive(Default, Pool)]
+    struct Capped {
+        #[pool(connector)]
+        server: Fake,
+        #[pool(max_waiters, at_most = 100)]
+        waiters: Option<usize>,
+        #[pool(max_connecting, at_most = 1)]
+        connecting: Option<usize>,
+        #[pool(min_idle, at_most = 5)]
+        warm: Option<usize>,
+        #[pool(acquire_timeout, at_most = "2s")]
+        wait: Option<TimeLimit>,
+        #[pool(leak_threshold, at_most = "1m")]
+        leak: Option<TimeLimit>,
+        #[pool(keepalive, at_most = "1h")]
+        keepalive: Option<TimeLimit>,
+    }
+    let pool = CappedPool::new(Capped::default()).unwrap();
+    let mut expected = Limits::DEFAULT;
+    (expected.max_waiters, expected.max_connecting) = (Some(100), 1);
+    (expected.acquire_timeout, expected.leak_threshold) = (time("2s"), time("1m"));
+    let settings = pool.connector().server.settings.as_ref().unwrap();
+    assert_eq!(settings.limits, expected);
+}
+
+#[test]
+fn digits_in_groups_are_not_taken_for_a_number_without_its_unit() {
+    for text in ["1,000ms", "1_000ms", "30 000 ms", "00:30:00"] {
+        let error = text.parse::<TimeLimit>().unwrap_err().to_string();
+        assert_eq!(error, "expected a duration such as \"30s\", or `never`");
+    }
 }
 
 #[test]

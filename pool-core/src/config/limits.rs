@@ -56,16 +56,23 @@ impl Limits {
 
     pub(super) fn of(options: &Options) -> Self {
         let default = Self::defaults_beside(options);
-        let count = |option, default| options.count(option).unwrap_or(default);
+        // An `Option` field that is `None` must not escape its `at_most`.
+        let ceilings = options.ceilings();
+        let count = |option, default| {
+            let ceiling = ceilings.count(option);
+            (options.count(option)).unwrap_or(ceiling.map_or(default, |it| it.min(default)))
+        };
         let refused = |option| options.refused.iter().any(|&(it, _)| it == option);
-        let time = |option, default| match options.time(option) {
+        let time = |option, default: TimeLimit| match options.time(option) {
+            Some(written) => written,
             None if refused(option) => TimeLimit::Never,
-            written => written.unwrap_or(default),
+            None => ceilings.time(option).map_or(default, |it| it.min(default)),
         };
         Self {
             max_size: count(PoolOption::MaxSize, default.max_size),
             min_idle: count(PoolOption::MinIdle, default.min_idle),
-            max_waiters: options.count(PoolOption::MaxWaiters),
+            max_waiters: (options.count(PoolOption::MaxWaiters))
+                .or(ceilings.count(PoolOption::MaxWaiters)),
             max_connecting: count(PoolOption::MaxConnecting, default.max_connecting),
             acquire_timeout: time(PoolOption::AcquireTimeout, default.acquire_timeout),
             connect_timeout: time(PoolOption::ConnectTimeout, default.connect_timeout),
@@ -86,11 +93,10 @@ impl Limits {
             (default.validate_after, default.keepalive) = (TimeLimit::Never, TimeLimit::Never);
         }
         let idle = options.time(PoolOption::IdleTimeout);
-        if let Some(idle) = idle.and_then(TimeLimit::duration)
-            && Some(idle) >= default.max_lifetime.duration()
-        {
-            // The proportion of the two defaults.
-            default.max_lifetime = idle.saturating_mul(3).into();
+        if let Some(idle) = idle.and_then(TimeLimit::duration) {
+            // Enough that even a life drawn a fifth shorter outlasts the `idle_timeout`.
+            let outlasting = idle.saturating_add(idle / 2);
+            default.max_lifetime = default.max_lifetime.max(outlasting.into());
         }
         default
     }

@@ -177,6 +177,14 @@ impl Options {
         self.with(option, value)
     }
 
+    /// Each option's `at_most` in place of its value.
+    pub(super) fn ceilings(mut self) -> Self {
+        for slot in &mut self.slots {
+            slot.value = slot.at_most;
+        }
+        self
+    }
+
     pub(super) const fn slot(&self, option: PoolOption) -> &Slot {
         &self.slots[option as usize]
     }

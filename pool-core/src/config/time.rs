@@ -25,7 +25,7 @@ const UNITS: &[(u128, &[&str])] = &[
     (1, &["ns"]),
 ];
 
-/// A length of time, or none at all.
+/// A length of time, or none at all, which compares as longer than any.
 ///
 /// It parses, and with the `serde` feature deserializes, from `never` or from numbers with units:
 /// `ms`, `s`, `m`, `h` and `d`, or their full names.
@@ -38,7 +38,7 @@ const UNITS: &[(u128, &[&str])] = &[
 /// assert_eq!("never".parse(), Ok(TimeLimit::Never));
 /// assert!("30".parse::<TimeLimit>().is_err());
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum TimeLimit {
     /// This long.
     After(Duration),
@@ -64,6 +64,10 @@ impl TimeLimit {
         loop {
             let (number, after) = take(rest, true);
             let (unit, after) = take(after, false);
+            // The first digits of "1,000ms" or "00:30:00" are not a number that lacks its unit.
+            if unit.is_empty() && !after.is_empty() {
+                return Err(Unreadable::Shapeless);
+            }
             match nanoseconds(number, unit) {
                 Ok(nanos) => total = total.saturating_add(nanos),
                 Err(why) => return Err(why),
