@@ -75,6 +75,12 @@ impl<'a> Field<'a> {
         } else if let Some(misplaced) = STRUCT_ONLY.iter().find(|it| **it == name) {
             report.add(&item.key, format!("`{name}` belongs on the struct"));
             self.meant.push(misplaced);
+        } else if name == "reserved" {
+            report.add(
+                &item.key,
+                "`reserved` belongs inside the struct's `budget(..)`",
+            );
+            self.meant.push("reserved");
         } else {
             let advice = advise(&item, &[COUNTS, TIMES, FIELD_ROLES, MODIFIERS]);
             report.add(&item.key, advice.message);

@@ -30,6 +30,7 @@ pub const STRUCT_ONLY: &[&str] = &[
 pub const FIELD_ROLES: &[&str] = &["connector", "instances", "server_limit"];
 pub const MODIFIERS: &[&str] = &["env", "default", "at_most"];
 pub const BUDGET: &[&str] = &["server", "reserved", "instances"];
+const ON_THE_BUILDER: &[&str] = &["label", "on_event", "background_runtime"];
 
 /// Options of ours, and their names in other pools, in lower case and without underscores.
 const ELSEWHERE: &[(&str, &str)] = &[
@@ -62,6 +63,8 @@ const ELSEWHERE: &[(&str, &str)] = &[
         "beforeacquire isvalid testbeforeacquire testonborrow testoncheckout",
     ),
     ("reset", "afterrelease recycle"),
+    ("server", "maxconnections serverlimit"),
+    ("server_limit", "server"),
 ];
 
 /// What to say of an unknown option.
@@ -91,6 +94,9 @@ pub fn advise(item: &Item, known: &[&[&'static str]]) -> Advice {
             format!("`{name}` means different things in different pools; {both}"),
             None,
         )
+    } else if ON_THE_BUILDER.contains(&name.as_str()) {
+        let fix = format!("call `.{name}(..)` on the pool's `builder(config)`");
+        (format!("`{name}` is set at run time; {fix}"), None)
     } else if let Some(ours) = known.iter().copied().find(is_alias) {
         // The pools that spell their options in camel case all count in milliseconds.
         let in_millis = in_millis.is_some() || name.contains(char::is_uppercase);

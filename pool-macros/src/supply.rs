@@ -6,7 +6,6 @@ use syn::{Data, DeriveInput, Type};
 use crate::field::Field;
 use crate::item::Items;
 use crate::report::Report;
-use crate::tokens::last_segment;
 
 pub enum Supply<'a> {
     Connector(&'a Ident, &'a Type),
@@ -30,18 +29,13 @@ impl<'a> Supply<'a> {
             .collect();
         let supply = match connectors.as_slice() {
             _ if !is_named_struct(input, report) => None,
-            [first, others @ ..] => Self::connector(first, others, items, report),
+            [first, others @ ..] => Some(Self::connector(first, others, items, report)),
             [] => Self::own(input, items, meant, report),
         };
         supply.unwrap_or_else(|| Self::Unknown(report.withdraw()))
     }
 
-    fn connector(
-        field: &Field<'a>,
-        others: &[&Field],
-        items: &Items,
-        report: &mut Report,
-    ) -> Option<Self> {
+    fn connector(field: &Field<'a>, others: &[&Field], items: &Items, report: &mut Report) -> Self {
         let Field { name, ty, .. } = field;
         for second in others.iter().filter_map(|field| field.role.as_ref()) {
             report.add(&second.key, format!("`{name}` is already the connector"));
@@ -54,19 +48,7 @@ impl<'a> Supply<'a> {
                 );
             }
         }
-        // The compiler would refuse these too, but twice, and without the fix.
-        let addresses = ["String", "PathBuf", "SocketAddr", "Url"];
-        if let Some(address) =
-            last_segment(ty).filter(|ty| addresses.iter().any(|it| ty.ident == it))
-        {
-            let fix = "use a connector, such as `Postgres` or `Sqlite`, which parses from a URL";
-            report.add(
-                ty,
-                format!("`{}` cannot open connections; {fix}", address.ident),
-            );
-            return None;
-        }
-        Some(Self::Connector(name, ty))
+        Self::Connector(name, ty)
     }
 
     fn own(

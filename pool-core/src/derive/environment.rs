@@ -12,7 +12,8 @@ use crate::{ConfigError, TimeLimit};
 /// A field that is no limit, and can be read from a variable.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be read from an environment variable",
-    label = "needs `FromStr`, with an error that is `Display`"
+    label = "needs `FromStr`, with an error that is `Display`",
+    note = "`TimeLimit` reads a length of time, and `String` reads anything"
 )]
 pub trait FromVariable: Sized {
     /// Parses `text`, or says why not without quoting any of it.

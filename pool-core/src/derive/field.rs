@@ -1,5 +1,7 @@
 //! The types that can hold a limit.
 
+use std::marker::PhantomData;
+use std::ops::Deref;
 use std::time::Duration;
 
 use super::Value;
@@ -150,3 +152,29 @@ impl Time<&'static str> {
         }
     }
 }
+
+/// Where the method is found for any other type, so that the error is in our words.
+impl<T> Deref for Time<T> {
+    type Target = NoTime<T>;
+
+    fn deref(&self) -> &NoTime<T> {
+        &NoTime(PhantomData)
+    }
+}
+
+pub struct NoTime<T>(PhantomData<fn() -> T>);
+
+impl<T> NoTime<T> {
+    pub const fn as_duration_or_time_limit(&self) -> Value
+    where
+        T: HasUnit,
+    {
+        Value::Pending
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "this limit needs a length of time, not `{Self}`",
+    label = "write \"30s\", `Duration::from_secs(30)` or `never`"
+)]
+pub trait HasUnit {}

@@ -9,8 +9,8 @@ pub use asynchronous::Async;
 
 /// The slow hooks of a connector that suits the flavor `F`, as futures.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a connector for this kind of pool",
-    label = "cannot open connections here",
+    message = "`{Self}` needs the other kind of pool: add or remove `blocking`",
+    label = "cannot open connections for this one",
     note = "a connector of plain functions, such as `Sqlite`, needs `#[pool(blocking)]`",
     note = "an async connector, such as `Postgres`, needs a pool without `blocking`; threads can still borrow from that, with `pinjam()`"
 )]

@@ -11,6 +11,7 @@ mod hook;
 mod own;
 #[cfg(feature = "serde")]
 mod parsed;
+mod vetted;
 
 pub use environment::{Environment, FromVariable};
 pub use field::{Field, Time, count_field, time_field};
@@ -19,6 +20,7 @@ pub use flavor::Async;
 pub use flavor::{Drive, Plain};
 pub use hook::{Connecting, Failure, Hook, connect, hook};
 pub use own::Own;
+pub use vetted::{Beside, NoConnector, Vetted, vet};
 #[cfg(feature = "serde")]
 pub use {parsed::Parsed, serde};
 

@@ -60,7 +60,11 @@ impl Expansion<'_> {
     fn types(&self) -> (TokenStream, TokenStream) {
         let core = &self.core;
         match &self.model.supply {
-            Supply::Connector(_, ty) => (quote!(#ty), quote!(())),
+            Supply::Connector(_, ty) if self.is_generic(ty) => (quote!(#ty), quote!(())),
+            Supply::Connector(_, ty) => {
+                let vetted = quote!(#core::Vetted<#ty, { #core::vet::<#ty>() }>);
+                (Blame::on(ty).cover(vetted), quote!(()))
+            }
             Supply::Own(ty) => (quote!(#core::Own<Self>), quote!(#ty)),
             // The compiler keeps quiet about all that has a type with an error in it.
             Supply::Unknown(error) => (quote!(#core::Own<[(); #error]>), quote!(())),

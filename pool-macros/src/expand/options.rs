@@ -17,14 +17,13 @@ impl Expansion<'_> {
         let Self { core, model, .. } = self;
         let limits = model.limits.iter().map(|limit| self.write_limit(limit));
         let others = self.write_others();
-        let options = quote!(#core::Options::NONE #(#limits)* #others);
+        let none = self.no_options();
+        let options = quote!(#none #(#limits)* #others);
         let options = name_self(options, &model.input.ident);
         let fields = model.limits.iter().map(|limit| self.field(limit));
-        let beside = self.nameable_connector().map(|it| quote!(.beside::<#it>()));
         let assertions = self.assertions();
         quote! {
             const __POOL_OPTIONS: #core::Options = #options;
-            const __POOL_CHECKED: #core::Options = __POOL_OPTIONS #beside;
             #(#fields)*
             #(#assertions)*
         }
@@ -91,13 +90,15 @@ impl Expansion<'_> {
         Some(quote!(const #name: #core::Field<#ty> = #core::#kind::<#ty>();))
     }
 
-    /// A type with the connector's constants, if a free constant can name one. If not, the rules
-    /// that need them are applied by `new` alone.
-    fn nameable_connector(&self) -> Option<TokenStream> {
+    /// The options before any is written, with the connector's constants if a free constant can
+    /// name its type. If not, the rules that need them are applied by `new` alone.
+    fn no_options(&self) -> TokenStream {
+        let core = &self.core;
         match &self.model.supply {
-            Supply::Connector(..) if self.generics.params.is_empty() => Some(self.config.clone()),
-            Supply::Connector(_, ty) if !self.is_generic(ty) => Some(ty.to_token_stream()),
-            _ => None,
+            Supply::Connector(_, ty) if !self.is_generic(ty) => {
+                quote!({ use #core::NoConnector as _; #core::Beside::<#ty>::NONE })
+            }
+            _ => quote!(#core::Options::NONE),
         }
     }
 
@@ -108,7 +109,7 @@ impl Expansion<'_> {
         let mut assertions = Vec::new();
         let mut assert = |method: TokenStream, option: &str, blamed: &dyn ToTokens| {
             let option = self.option(option);
-            let arguments = quote!(&__POOL_CHECKED, #option);
+            let arguments = quote!(&__POOL_OPTIONS, #option);
             let call = Blame::on(blamed).call(quote!(#core::Options::#method), arguments);
             assertions.push(quote!(const _: () = #call;));
         };

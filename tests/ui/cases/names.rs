@@ -66,4 +66,16 @@ struct Misplaced {
     retries: usize,
 }
 
+#[derive(Pool)]
+#[pool(label = "orders")]
+#[pool(budget(max_connections = 100, instances = 2))]
+struct Elsewhere {
+    #[pool(connector)]
+    server: Postgres,
+    #[pool(server)]
+    limit: usize,
+    #[pool(reserved)]
+    spare: usize,
+}
+
 fn main() {}

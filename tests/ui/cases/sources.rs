@@ -60,9 +60,24 @@ struct NotDerived;
 
 fn borrow(_: pinjam::Loan<NotDerived>) {}
 
+#[derive(Pool)]
+#[pool(min_idle = 11)]
+struct MaybeAConnector {
+    #[pool(connector)]
+    server: Option<Postgres>,
+}
+
+#[derive(Pool)]
+#[pool(max_size = 0)]
+struct TwoMistakes {
+    #[pool(connector)]
+    server: Sqlite,
+}
+
 fn main() {
     // Using these pools adds no error.
     let _ = NothingPool::new(Nothing).map(|pool| pool.pinjam().map(|it| it.query()));
     let _ = NotAConnectorPool::new(NotAConnector { server: String::new() });
+    let _ = MaybeAConnectorPool::new(MaybeAConnector { server: None }).map(|it| it.pinjam());
     let _ = ForgotBlockingPool::new(ForgotBlocking { server: Sqlite }).map(|pool| pool.pinjam());
 }

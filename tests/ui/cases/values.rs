@@ -49,6 +49,7 @@ const SMALL: u8 = 4;
 #[derive(Pool)]
 #[pool(max_size = SMALL)]
 #[pool(idle_timeout = SMALL)]
+#[pool(max_lifetime = 30 * 60)]
 struct WrongConstants {
     #[pool(connector)]
     server: Postgres,

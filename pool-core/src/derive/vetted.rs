@@ -1,0 +1,51 @@
+//! Refusing a field that is no connector once, without hiding the struct's other mistakes.
+//!
+//! The macro names the field's type `T` as `Vetted<T, { vet::<T>() }>`. If the constant does not
+//! compile, the type has an error in it, and the compiler keeps quiet about each use of the pool.
+
+use std::marker::PhantomData;
+
+use super::Options;
+use crate::Lend;
+
+/// `T`, unless `PROOF` has an error.
+pub type Vetted<T, const PROOF: usize> = <[(); PROOF] as Pass<T>>::Type;
+
+pub trait Pass<T> {
+    type Type;
+}
+
+impl<T, const PROOF: usize> Pass<T> for [(); PROOF] {
+    type Type = T;
+}
+
+/// Compiles only for a connector.
+pub const fn vet<T: IsConnector>() -> usize {
+    0
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot open connections",
+    label = "use a connector, such as `Postgres` or `Sqlite`, which parses from a URL",
+    note = "for a resource of your own, remove `connector`, and give `resource` and `connect`"
+)]
+pub trait IsConnector {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Lend> IsConnector for T {}
+
+/// What the rules know of a field of type `T`, even if that is no connector.
+pub struct Beside<T>(PhantomData<T>);
+
+impl<T: Lend> Beside<T> {
+    /// Nothing written, beside the connector `T`.
+    pub const NONE: Options = Options::NONE.beside::<T>();
+}
+
+/// Where [`Beside::NONE`] is found for any other type.
+pub trait NoConnector {
+    /// Nothing written.
+    const NONE: Options = Options::NONE;
+}
+
+impl<T> NoConnector for Beside<T> {}
