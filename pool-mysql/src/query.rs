@@ -24,7 +24,7 @@ pub struct Outcome<T> {
 /// Runs statements on a pool, a loan or a transaction. On a pool, each call borrows a connection
 /// and returns it.
 ///
-/// Parameters are `()`, a tuple for `?`, or [`params!`](crate::params) for `:name`. A row is read
+/// Parameters are `()`, a tuple for `?`, or [`params!`](crate::params!) for `:name`. A row is read
 /// as a single value, a tuple, a [`Row`] or any other [`FromRow`].
 ///
 /// ```

@@ -26,7 +26,8 @@ const CHARSET: &str = "@@character_set_client,@@character_set_results,@@collatio
 
 /// Shows a wrong character set more cheaply than its variables do. MariaDB skips it as a comment,
 /// and needs none: its reset always goes back to that of the login.
-const CANARY: &str = "/*!80000 ,COLLATION(''),HEX('😀'),'é'*/";
+/// A four-byte character here would make other clients' queries of MySQL's process list fail.
+const CANARY: &str = "/*!80000 ,COLLATION(''),HEX('é'),'é'*/";
 
 /// Variables are dear to read, so a reset reads them only this often, after the first time.
 const VARIABLES_PAUSE: Duration = Duration::from_secs(1);

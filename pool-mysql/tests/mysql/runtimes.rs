@@ -67,3 +67,11 @@ async fn a_detached_connection_outlives_its_pool() {
     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     assert!(session_id(&connection).await > 0);
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_blocking_call_works_on_the_only_worker_of_the_sockets_runtime() {
+    let db = Fixture::new().pool();
+    db.warm_up().await.unwrap();
+    let task = tokio::spawn(async move { db.blocking().query_one::<u8>("SELECT SLEEP(0.1)", ()) });
+    assert_eq!(task.await.unwrap().unwrap(), 0);
+}
