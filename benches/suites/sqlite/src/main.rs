@@ -3,6 +3,9 @@
 //! All use one file in WAL mode, and both pools have their default limits. r2d2_sqlite is entered
 //! with rusqlite's everyday calls, which compile their statement each time, and with
 //! `prepare_cached`. Tasks reach it through `spawn_blocking`.
+//!
+//! Where 16 threads write, the others' time is mostly the sleeps of SQLite's busy timeout. Rounds
+//! are short, so that row shows a burst, and overstates the lead under a steady load.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -162,8 +165,7 @@ fn main() {
             16,
         ),
     ] {
-        // Long enough that a round is not just the last sleep of a busy timeout.
-        table.compare(Load::new(name).at_least(1000), || {
+        table.compare(Load::new(name), || {
             on_threads_of(&db, &peer, &path, work, threads)
         });
     }
