@@ -82,6 +82,22 @@ fn a_crowd_of_waiters_leaves_nothing_behind(pool: &Lender<Free>) {
     assert_eq!(pool.stats().waiting, 0);
 }
 
+fn waiters_who_leave_behind_one_who_stays_take_no_room(pool: &Lender<Free>) {
+    let join = || {
+        let mut waiter = Box::pin(pool.acquire_within(Duration::MAX));
+        assert!(is_pending(waiter.as_mut()));
+        waiter
+    };
+    let (_held, _first, mut _last) = (pool.pinjam().unwrap(), join(), join());
+    let region = Region::new(HEAP);
+    (0..50_000).for_each(|_| _last = join());
+    let change = region.change();
+    assert!(
+        change.bytes_allocated < change.bytes_deallocated + 100_000,
+        "{change:?}"
+    );
+}
+
 /// How often each of the pool's threads has been scheduled.
 #[cfg(target_os = "linux")]
 fn pool_threads() -> Vec<String> {
@@ -124,6 +140,7 @@ fn a_pool_costs_little_and_leaves_nothing() {
     for pool in pools {
         the_hot_path_allocates_nothing(&pool);
         a_crowd_of_waiters_leaves_nothing_behind(&pool);
+        waiters_who_leave_behind_one_who_stays_take_no_room(&pool);
         #[cfg(target_os = "linux")]
         its_threads_sleep_while_it_is_idle_and_end_with_it(pool);
     }

@@ -78,8 +78,8 @@ impl<P: Assemble> Builder<P> {
         self
     }
 
-    /// Adds a listener for the pool's events. It runs on whichever thread causes one, that of the
-    /// deadlines included, so it must not wait.
+    /// Adds a listener for the pool's events. It runs on whichever thread causes one, in the
+    /// middle of that thread's call, so it must not wait.
     pub fn on_event(mut self, listener: impl Fn(&Event<'_>) + Send + Sync + 'static) -> Self {
         self.listeners.push(Box::new(listener));
         self

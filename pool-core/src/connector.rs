@@ -92,7 +92,7 @@ pub trait Lend: Send + Sync + 'static {
     /// borrower should find.
     fn on_ready(&self, _resource: &mut Self::Resource) {}
 
-    /// Whether a resource is known to be dead. Asked at every checkout.
+    /// Whether a resource is known to be dead. Asked when it is new, and at every checkout.
     fn is_broken(&self, _resource: &mut Self::Resource) -> bool {
         false
     }

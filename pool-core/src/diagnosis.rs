@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::adapter::HANDLE_ID;
@@ -33,27 +34,16 @@ impl Census {
 
 #[derive(Default)]
 pub(crate) struct Diagnosis {
-    census: Census,
-    /// Oldest first.
-    holders: Vec<Holder>,
+    pub census: Census,
     /// The latest connect's error, and its age.
-    last_error: Option<(Cause, Span)>,
+    pub last_error: Option<(Cause, Span)>,
+    /// The rest costs a look at every resource, so only a timeout has it.
+    pub holders: Arc<[Holder]>,
+    pub longest_connect: Option<Span>,
+    pub longest_upkeep: Option<Span>,
 }
 
 impl Diagnosis {
-    pub fn new(
-        census: Census,
-        mut holders: Vec<Holder>,
-        last_error: Option<(Cause, Span)>,
-    ) -> Self {
-        holders.sort_unstable_by_key(|holder| (Reverse(holder.held), holder.id));
-        Self {
-            census,
-            holders,
-            last_error,
-        }
-    }
-
     pub fn last_error(&self) -> Option<&Cause> {
         self.last_error.as_ref().map(|(cause, _)| cause)
     }
@@ -68,13 +58,15 @@ impl Diagnosis {
         }
         self.blame(f, asked, waited)?;
         self.summarize(f)?;
-        for (index, holder) in self.holders.iter().take(NAMED_LOANS).enumerate() {
+        let mut oldest: Vec<&Holder> = self.holders.iter().collect();
+        oldest.sort_unstable_by_key(|holder| (Reverse(holder.held), holder.id));
+        for (index, holder) in oldest.iter().take(NAMED_LOANS).enumerate() {
             let lead = if index == 0 { "; oldest loans: " } else { ", " };
             let (id, site, held) = (Numbered(holder.id), holder.site, Rounded(holder.held));
             write!(f, "{lead}{id} from {site} for {held}")?;
         }
         if let Asked::Loan(_, caller) = asked
-            && let Some(own) = self.holders.iter().find(|each| each.borrower == caller)
+            && let Some(own) = oldest.iter().find(|each| each.borrower == caller)
         {
             let (noun, id, site) = (caller.noun(), Numbered(own.id), own.site);
             write!(f, "; the waiting {noun} itself borrowed {id} at {site}")?;
@@ -107,15 +99,20 @@ impl Diagnosis {
         let has_room = census.in_use < census.max_size;
         let outlasted = |holder: &&Holder| holder.held.0.saturating_add(TICK.0) >= waited.0;
         let stuck = self.holders.iter().filter(outlasted).count();
+        // A quick job that merely happened to be running is not why the caller waited.
+        let held_up = |job: Option<Span>| has_room && job.is_some_and(|age| age.0 >= waited.0 / 2);
         f.write_str(match asked {
             Asked::Close if census.in_use > 0 => "loans are still out",
             Asked::Close => "a hook has not finished",
             _ if census.paused => "the pool is paused",
             _ if has_room && self.last_error.is_some() => "connects are failing",
-            _ if has_room && census.opening > 0 => "connects are slow",
-            _ if has_room && census.in_upkeep() > 0 => "checks, resets or closes are slow",
+            _ if held_up(self.longest_connect) => "connects are slow",
+            _ if held_up(self.longest_upkeep) => "checks, resets or closes are slow",
             _ if census.in_use > 0 && stuck >= census.in_use => {
                 "no loan came back in that time, so look for a leak or a long hold"
+            }
+            _ if census.in_use > self.holders.len() && stuck == self.holders.len() => {
+                "a backlog, or a waiter that was served and is not being polled"
             }
             _ => "loans come back too slowly for the backlog",
         })

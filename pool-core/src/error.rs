@@ -162,16 +162,19 @@ pub(crate) enum HookError {
     /// The panic's message may hold a secret, so it is left to the panic hook.
     Panicked(Work),
     Abandoned(Work),
+    BornBroken,
 }
 
 impl fmt::Display for HookError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Overdue(work) | Self::Panicked(work) | Self::Abandoned(work)) = self;
-        let (hook, limit) = work.names();
-        match self {
-            Self::Overdue(_) => write!(f, "`{hook}` did not finish within `{limit}`"),
-            Self::Panicked(_) => write!(f, "`{hook}` panicked"),
-            Self::Abandoned(_) => write!(f, "`{hook}` lost the thread or runtime that it ran on"),
+        match *self {
+            Self::Overdue(work) => {
+                let (hook, limit) = work.names();
+                write!(f, "`{hook}` did not finish within `{limit}`")
+            }
+            Self::Panicked(work) => write!(f, "`{}` panicked", work.names().0),
+            Self::Abandoned(work) => write!(f, "`{}` lost its thread or runtime", work.names().0),
+            Self::BornBroken => f.write_str("the new resource was already broken"),
         }
     }
 }

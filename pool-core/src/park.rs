@@ -92,9 +92,9 @@ impl Parker {
             if self.sleep(STARVED) {
                 break;
             }
-            if !probe.is_finished() {
+            if !probe.is_finished()  {
                 // No worker is free, so hand this one's tasks to a new thread. It is the last
-                // resort, because inside a `LocalSet` it panics.
+                // resort, because in a task of a `LocalSet` it panics.
                 let hand_over = || tokio::task::block_in_place(|| self.sleep(Duration::MAX));
                 return crate::engine::shielded(hand_over).is_some();
             }

@@ -49,8 +49,8 @@ pub struct Stats {
     pub queueing: Latency,
     /// The connects that succeeded.
     pub connecting: Latency,
-    /// From getting a loan to returning it. Each resource times one loan in any 16 ms at most, and
-    /// that one stands for the loans skipped before it.
+    /// From getting a loan to returning it. Every hold of 16 ms or more counts. Of the shorter
+    /// ones each resource times one in 16 ms, which stands for those before it.
     pub hold: Latency,
 }
 

@@ -135,4 +135,50 @@ on_both_pools! {
         pool.close(AGES).await.unwrap();
         assert_eq!(pool.acquire().await.unwrap_err().to_string(), r"pool `a\nb` is closed");
     }
+
+    async fn a_backlog_is_not_blamed_on_a_reset_that_has_only_just_begun(server) {
+        let pool = pool!(server.max_size(1));
+        let mut held = pool.acquire().await.unwrap();
+        let waiter = queued(pool.acquire_within(ms(1500)));
+        sleep(ms(1000)).await;
+        let reset = server.hang_once(Hook::Reset);
+        held.dirty = true;
+        drop(held);
+        assert_says(&waiter.await.unwrap_err(), &["backlog"]);
+        assert_says(&pool.acquire_within(ms(10)).await.unwrap_err(), &["resets or closes are slow"]);
+        reset.open();
+    }
+
+    async fn a_timeout_behind_a_waiter_that_nobody_polls_says_so(server) {
+        let pool = pool!(server.max_size(1));
+        let held = pool.acquire().await.unwrap();
+        let _stalled = queued(pool.acquire());
+        drop(held);
+        assert_says(&pool.acquire_within(ms(20)).await.unwrap_err(), &["not being polled"]);
+    }
+
+    async fn a_timeout_is_never_early(server) {
+        let pool = pool!(server.max_size(1));
+        let _held = pool.acquire().await.unwrap();
+        for timeout in [ms(3), ms(1000)] {
+            // A busy thread reads the clock sparingly.
+            (0..300).for_each(|_| drop(queued(pool.acquire())));
+            let started = Instant::now();
+            pool.acquire_within(timeout).await.unwrap_err();
+            assert!(started.elapsed() >= timeout);
+        }
+    }
+
+    async fn a_slow_leak_listener_delays_no_deadline(server) {
+        let listener = |event: &Event<'_>| {
+            if let EventKind::LeakSuspected { .. } = event.kind {
+                std::thread::sleep(ms(3000));
+            }
+        };
+        let pool = pool!(server.max_size(1).leak_threshold(ms(50)).on_event(listener));
+        let _held = pool.acquire().await.unwrap();
+        let started = Instant::now();
+        pool.acquire_within(ms(300)).await.unwrap_err();
+        assert!(started.elapsed() < ms(2000), "{:?}", started.elapsed());
+    }
 }

@@ -116,4 +116,24 @@ on_both_pools! {
         assert_capacity(&pool, 2).await;
         eventually(|| server.open() == 0 && reasons.all().len() >= 2).await;
     }
+
+    async fn resources_that_are_born_broken_cause_no_storm(server) {
+        let pool = pool!(server.max_size(4));
+        server.always(Hook::IsBroken, Act::Refuse);
+        let error = pool.acquire_within(ms(1000)).await.unwrap_err();
+        assert!(server.calls(Hook::Connect) <= 10);
+        assert!(error.to_string().contains("already broken"), "{error}");
+    }
+
+    async fn a_failed_reset_has_the_idle_ones_checked_before_use(server) {
+        let pool = pool!(server.max_size(2).validate_after(AGES));
+        let mut loans = hold(&pool, 2).await;
+        let mut dirty = loans.remove(0);
+        drop(loans);
+        server.once(Hook::Reset, Act::Refuse);
+        dirty.dirty = true;
+        drop(dirty);
+        eventually(|| pool.stats().size == 1).await;
+        assert_eq!(pool.acquire().await.unwrap().checks, 1);
+    }
 }

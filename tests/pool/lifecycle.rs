@@ -61,22 +61,24 @@ on_both_pools! {
     }
 
     async fn age_is_judged_at_checkout_when_upkeep_is_stuck(server) {
-        let (stuck, unstick) = (Arc::new(Mutex::new(false)), Gate::default());
-        let listener = {
-            let (stuck, unstick) = (Arc::clone(&stuck), unstick.clone());
-            move |event: &Event<'_>| {
-                if let EventKind::LeakSuspected { .. } = event.kind {
-                    *stuck.lock().unwrap() = true;
-                    pinjam::block_on(unstick.opened());
-                }
+        /// Holds up the thread that wakes it.
+        struct Stall(Gate, Gate);
+        impl std::task::Wake for Stall {
+            fn wake(self: Arc<Self>) {
+                self.0.open();
+                pinjam::block_on(self.1.opened());
             }
-        };
-        let pool = pool!(server.max_lifetime(ms(600)).leak_threshold(ms(1)).on_event(listener));
-        let loan = pool.acquire().await.unwrap();
-        eventually(|| *stuck.lock().unwrap()).await;
-        drop(loan);
+        }
+        let pool = pool!(server.max_size(2).max_lifetime(ms(600)));
+        let loans = hold(&pool, 2).await;
+        let (stuck, unstick) = (Gate::default(), Gate::default());
+        let waker = Arc::new(Stall(stuck.clone(), unstick.clone())).into();
+        let mut doomed = Box::pin(pool.acquire_within(ms(100)));
+        assert!(doomed.as_mut().poll(&mut std::task::Context::from_waker(&waker)).is_pending());
+        stuck.opened().await;
+        drop(loans);
         std::thread::sleep(ms(650));
-        assert_eq!(pool.acquire().await.unwrap().serial, 2);
+        assert!(pool.acquire().await.unwrap().serial > 2);
         unstick.open();
     }
 
@@ -150,5 +152,28 @@ on_both_pools! {
         drop(pool.acquire().await.unwrap());
         sleep(ms(1100)).await;
         assert_eq!(pool.acquire().await.unwrap().checks, 0);
+    }
+
+    async fn a_caller_with_no_patience_is_served_in_the_end(server) {
+        let pool = pool!(server.validate_after(ms(200)));
+        pool.warm_up().await.unwrap();
+        sleep(ms(300)).await;
+        eventually(|| pool.pinjam_within(Duration::ZERO).is_ok()).await;
+    }
+
+    async fn a_resource_that_expired_on_its_way_is_not_lent(server) {
+        let pool = pool!(server.max_size(1).max_lifetime(ms(500)));
+        let held = pool.acquire().await.unwrap();
+        let waiter = queued(pool.acquire());
+        drop(held);
+        sleep(ms(700)).await;
+        assert_ne!(waiter.await.unwrap().serial, 1);
+    }
+
+    async fn warming_up_may_take_longer_than_one_acquire(server) {
+        let pool = pool!(server.min_idle(10).max_connecting(1).acquire_timeout(ms(900)));
+        server.always(Hook::Connect, Act::Take(ms(120)));
+        pool.warm_up().await.unwrap();
+        assert_eq!(server.opened(), 10);
     }
 }

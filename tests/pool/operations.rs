@@ -127,4 +127,30 @@ on_both_pools! {
         assert_eq!((detached.serial, pool.acquire().await.unwrap().serial), (2, 3));
         assert_eq!((server.open(), server.calls(Hook::Close), pool.stats().closed), (2, 1, 2));
     }
+
+    async fn waiters_sit_out_a_permanent_error_in_a_pause(server) {
+        server.always(Hook::Connect, Act::WrongPassword);
+        for _ in 0..5 {
+            let pool = pool!(server.max_size(1));
+            let mut first = Box::pin(pool.acquire());
+            let _ = poll_once(&mut first);
+            pool.pause();
+            if let Err(error) = pool.acquire_within(ms(50)).await {
+                assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
+            }
+        }
+    }
+
+    async fn an_exhausted_pool_still_tells_of_a_pause_or_a_close(server) {
+        let pool = pool!(server.max_size(1));
+        let _held = pool.acquire().await.unwrap();
+        let refusal = || pool.try_acquire().unwrap_err().kind();
+        assert_eq!([refusal(), refusal()], [ErrorKind::AllInUse; 2]);
+        pool.pause();
+        assert_eq!(refusal(), ErrorKind::Paused);
+        pool.resume();
+        assert_eq!(refusal(), ErrorKind::AllInUse);
+        drop(pool.close(AGES));
+        assert_eq!(refusal(), ErrorKind::Closed);
+    }
 }

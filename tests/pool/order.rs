@@ -5,8 +5,7 @@ use crate::support::*;
 on_both_pools! {
     async fn four_tasks_share_two_connections_in_order(server) {
         let pool = pool!(server.max_size(2));
-        let [first, second] = [queued(pool.acquire()), Box::pin(pool.acquire())];
-        let (first, second) = (first.await.unwrap(), second.await.unwrap());
+        let (first, second) = tokio::try_join!(pool.acquire(), pool.acquire()).unwrap();
         let order = Arc::new(Mutex::new(Vec::new()));
         let mut tasks = Vec::new();
         for (name, waiting) in [("third", 1), ("fourth", 2)] {
@@ -93,14 +92,17 @@ on_both_pools! {
 
     async fn a_waiter_handed_a_broken_resource_keeps_its_place(server) {
         let pool = pool!(server.max_size(1));
-        let loan = pool.acquire().await.unwrap();
-        let (first, mut second) = (queued(pool.acquire()), queued(pool.acquire()));
-        server.once(Hook::IsBroken, Act::Refuse);
-        drop(loan);
+        for _ in 0..300 {
+            let loan = pool.acquire().await.unwrap();
+            let (first, mut second) = (queued(pool.acquire()), queued(pool.acquire()));
+            let broken = loan.serial;
+            server.once(Hook::IsBroken, Act::Refuse);
+            drop(loan);
 
-        let loan = first.await.unwrap();
-        assert_eq!(loan.serial, 2);
-        assert!(poll_once(&mut second).is_pending());
+            let loan = first.await.unwrap();
+            assert_eq!(loan.serial, broken + 1);
+            assert!(poll_once(&mut second).is_pending());
+        }
     }
 
     async fn a_lone_caller_keeps_to_one_resource_through_its_resets(server) {

@@ -66,6 +66,15 @@ fn a_connect_cut_short_by_its_runtimes_shutdown_frees_its_slot() {
 }
 
 #[test]
+fn a_reset_cut_short_by_its_runtimes_shutdown_has_not_succeeded() {
+    let server = Server::new(Kind::Async);
+    let pool = pool!(server.max_size(1).reset_timeout(AGES));
+    let _never = server.hang_once(Hook::Reset);
+    multi_threaded(1).block_on(async { pool.acquire().await.unwrap().dirty = true });
+    assert_eq!(pool.pinjam().unwrap().serial, 2);
+}
+
+#[test]
 fn one_pool_serves_single_threaded_runtimes_that_come_and_go() {
     for server in KINDS.map(Server::new) {
         let pool = pool!(server.max_size(3));

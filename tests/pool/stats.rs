@@ -47,4 +47,30 @@ on_both_pools! {
         let stats = pool.stats();
         assert_eq!((stats.size, stats.peak_size, stats.served, stats.closed), (0, 4, 4, 4));
     }
+
+    async fn one_long_hold_is_not_the_median(server) {
+        let pool = pool!(server.max_size(1));
+        for _ in 0..5 {
+            let slow = pool.acquire().await.unwrap();
+            sleep(ms(50)).await;
+            drop(slow);
+            for _ in 0..100 {
+                drop(pool.acquire().await.unwrap());
+            }
+            sleep(ms(30)).await;
+        }
+        let hold = pool.stats().hold;
+        assert!(hold.median < ms(10) && hold.count > 400, "{hold:?}");
+    }
+
+    async fn a_long_hold_after_a_short_one_is_seen(server) {
+        let pool = pool!(server.max_size(1));
+        for _ in 0..5 {
+            drop(pool.acquire().await.unwrap());
+            let _slow = pool.acquire().await.unwrap();
+            sleep(ms(100)).await;
+        }
+        let hold = pool.stats().hold;
+        assert!(hold.max >= ms(80), "{hold:?}");
+    }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{Engine, Entry, Job, shielded};
-use crate::clock::{Coarse, Exact};
+use crate::clock::{Coarse, Span};
 use crate::error::Cause;
 use crate::{CloseReason, EventKind, Lend, Returned};
 
 impl<C: Lend> Entry<C> {
     #[inline]
     pub fn check_in(mut self: Box<Self>) {
-        self.end_loan();
+        let now = self.end_loan();
         if std::thread::panicking() {
             return self.discard(CloseReason::Panicked, None);
         }
@@ -21,7 +21,6 @@ impl<C: Lend> Entry<C> {
             }
             connector.on_return(&mut self.resource)
         });
-        let now = Coarse::now();
         self.life.rest(now);
         match returned {
             None => self.discard(CloseReason::Panicked, None),
@@ -85,19 +84,20 @@ impl<C: Lend> Entry<C> {
         hand_over(&home.engine, self);
     }
 
+    /// Gives the time.
     #[inline]
-    fn end_loan(&mut self) {
+    fn end_loan(&mut self) -> Coarse {
+        let now = Coarse::now();
         self.home.record.end_loan();
-        if let Some(started) = self.stopwatch.started {
-            self.report_hold(started);
+        if let Some((held, weight)) = self.stopwatch.stop(now) {
+            self.report_hold(held, weight);
         }
+        now
     }
 
     #[inline(never)]
-    fn report_hold(&mut self, started: Exact) {
-        let (engine, held) = (&self.home.engine, Exact::now().since(started));
-        self.stopwatch.started = None;
-        let weight = std::mem::take(&mut self.stopwatch.weight);
+    fn report_hold(&self, held: Span, weight: u64) {
+        let engine = &self.home.engine;
         if weight > 0 {
             engine.loan_totals.lock().holds.record(held, weight);
         }

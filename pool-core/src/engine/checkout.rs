@@ -15,6 +15,9 @@ use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, EventKind, Lend, Loa
 /// A wait this long can spare a [`TICK`], which lets it make do with a stale reading of the clock.
 const LONG_WAIT: Span = Span::millis(1000);
 
+/// A resource that could not be lent after all.
+struct Unfit<C: Lend>(Box<Entry<C>>, CloseReason);
+
 /// A checkout that will wait. It is written by hand to be small, as a crowd may be waiting.
 pub(crate) struct Checkout<'a, C: Lend> {
     engine: &'a Arc<Engine<C>>,
@@ -39,37 +42,44 @@ impl<'a, C: Lend> Checkout<'a, C> {
     }
 
     fn poll_queue(&mut self, context: &mut Context<'_>) -> Poll<Result<Loan<C>, Error>> {
+        let mut unfit = None;
         loop {
             let reply = match &mut self.waiting {
                 Some(waiting) => ready!(Pin::new(waiting).poll(context)),
-                None => match self.ask() {
+                None => match self.ask(unfit.take()) {
                     Some(reply) => reply,
                     None => continue,
                 },
             };
             self.waiting = None;
             let (engine, site, since) = (self.engine, self.site, self.place.map(|it| it.since));
-            return Poll::Ready(match reply {
+            match reply {
                 Reply::Resource(entry) => match engine.lend(entry, site, Coarse::now(), since) {
-                    Some(loan) => Ok(loan),
-                    None => continue,
+                    Ok(loan) => return Poll::Ready(Ok(loan)),
+                    Err(entry) => unfit = Some(entry),
                 },
-                Reply::Refusal(refusal) => Err(engine.refuse(refusal, site, since)),
+                Reply::Refusal(why) => return Poll::Ready(Err(engine.refuse(why, site, since))),
                 Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
-            });
+            }
         }
     }
 
-    /// Gives the machine's reply, or else joins the queue.
-    fn ask(&mut self) -> Option<Reply<C>> {
+    /// Gives the machine's reply, or else joins the queue. An `unfit` resource goes back in the same
+    /// step, so that its replacement cannot go to a later waiter.
+    fn ask(&mut self, unfit: Option<Unfit<C>>) -> Option<Reply<C>> {
         let (waiter, inbox) = Waiter::pair();
         let (now, patience) = match self.patience {
             short if short < LONG_WAIT => (Now::read(), short),
             long => (Now::read_sparingly(), Span(long.0.saturating_add(TICK.0))),
         };
-        let answer = self.engine.step_at(now, |machine, step| match self.place {
-            None => machine.request(waiter, patience, step),
-            Some(place) => machine.join(waiter, place, step),
+        let answer = self.engine.step_at(now, |machine, step| {
+            if let Some(Unfit(entry, reason)) = unfit {
+                machine.discard(entry, reason, None, step);
+            }
+            match self.place {
+                None => machine.request(waiter, patience, step),
+                Some(place) => machine.join(waiter, place, step),
+            }
         });
         match answer {
             Answer::Lent(entry) => Some(Reply::Resource(entry)),
@@ -146,7 +156,7 @@ impl<C: Lend> Engine<C> {
         let now = Coarse::now();
         let fit = self.ages.judge(&entry.life, now, true) == Verdict::Lend;
         if fit && self.shelf.admits(entry.life.id) {
-            return self.lend(entry, site, now, None);
+            return self.lend_or_discard(entry, site, now);
         }
         entry.give_back();
         None
@@ -168,7 +178,7 @@ impl<C: Lend> Engine<C> {
                     machine.try_request(step)
                 })
                 .map_err(|refusal| self.refuse(refusal, site, None))?;
-            if let Some(loan) = self.lend(entry, site, Coarse::now(), None) {
+            if let Some(loan) = self.lend_or_discard(entry, site, Coarse::now()) {
                 return Ok(loan);
             }
         }
@@ -178,23 +188,31 @@ impl<C: Lend> Engine<C> {
     fn take_recent(self: &Arc<Self>, site: Site) -> Option<Loan<C>> {
         let (entry, now) =
             self.step_past_shelf(|machine, step| (machine.take_recent(step), step.now));
-        self.lend(entry?, site, now.coarse, None)
+        self.lend_or_discard(entry?, site, now.coarse)
     }
 
-    /// Makes the loan, unless the resource proves broken. `since` is when the caller queued.
+    #[inline]
+    fn lend_or_discard(&self, entry: Box<Entry<C>>, site: Site, now: Coarse) -> Option<Loan<C>> {
+        let lent = self.lend(entry, site, now, None);
+        lent.map_err(|Unfit(entry, reason)| entry.discard(reason, None))
+            .ok()
+    }
+
+    /// Makes the loan, unless the resource proves broken, or expired on its way to a slow waiter.
+    /// `since` is when the caller queued.
     #[inline]
     fn lend(
-        self: &Arc<Self>,
+        &self,
         mut entry: Box<Entry<C>>,
         site: Site,
         now: Coarse,
         since: Option<Exact>,
-    ) -> Option<Loan<C>> {
-        let broken = shielded(|| self.connector.is_broken(&mut entry.resource));
-        if broken != Some(false) {
-            let reason = broken.map_or(CloseReason::Panicked, |_| CloseReason::Broken);
-            entry.discard(reason, None);
-            return None;
+    ) -> Result<Loan<C>, Unfit<C>> {
+        match shielded(|| self.connector.is_broken(&mut entry.resource)) {
+            Some(false) if now < entry.life.expires => {}
+            Some(false) => return Err(Unfit(entry, CloseReason::Expired)),
+            Some(true) => return Err(Unfit(entry, CloseReason::Broken)),
+            None => return Err(Unfit(entry, CloseReason::Panicked)),
         }
         entry.home.record.lend(site, now, since.is_some());
         let heard = self.events.hears_each_loan();
@@ -205,7 +223,7 @@ impl<C: Lend> Engine<C> {
                 .emit(EventKind::CheckedOut { id, site, duration });
         }
         entry.stopwatch.start(now, heard);
-        Some(Loan::new(entry))
+        Ok(Loan::new(entry))
     }
 
     #[cold]

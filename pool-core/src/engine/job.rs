@@ -84,8 +84,8 @@ impl<C: Lend> Job<C> {
     pub async fn perform<H: Hooks<C>>(mut self) {
         let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &mut self.overdue);
         let (connector, entry) = (&engine.connector, &mut self.entry);
-        let hook = async {
-            match (work, entry.as_mut()) {
+        let mut hook = pin!(async {
+            let result = match (work, entry.as_mut()) {
                 (Work::Check, Some(entry)) => H::validate(connector, &mut entry.resource).await,
                 (Work::Reset, Some(entry)) => H::reset(connector, &mut entry.resource).await,
                 (Work::Connect, _) => {
@@ -98,16 +98,10 @@ impl<C: Lend> Job<C> {
                     }
                     Ok(())
                 }
-            }
-        };
-        let judged = async {
-            hook.await.map_err(|error| Failure {
-                permanent: work == Work::Connect && connector.is_permanent(&error),
-                cause: error.into().into(),
-            })
-        };
-        let mut judged = pin!(judged);
-        let result = poll_fn(|context| match shielded(|| judged.as_mut().poll(context)) {
+            };
+            result.map_err(|error| Failure::new(error, false))
+        });
+        let result = poll_fn(|context| match shielded(|| hook.as_mut().poll(context)) {
             None => Poll::Ready(Err(HookError::Panicked(work).into())),
             Some(Poll::Ready(result)) => Poll::Ready(result),
             Some(Poll::Pending) => {
@@ -118,14 +112,20 @@ impl<C: Lend> Job<C> {
         self.result = Some(result.await);
     }
 
-    async fn open<H: Hooks<C>>(
-        engine: &Arc<Engine<C>>,
-        id: u64,
-    ) -> Result<Box<Entry<C>>, C::Error> {
+    async fn open<H: Hooks<C>>(engine: &Arc<Engine<C>>, id: u64) -> Result<Box<Entry<C>>, Failure> {
         engine.emit(EventKind::ConnectionCreated { id });
         let started = Exact::now();
-        let mut resource = H::connect(&engine.connector).await?;
-        engine.connector.on_ready(&mut resource);
+        let connector = &engine.connector;
+        let mut resource = H::connect(connector).await.map_err(|error| {
+            let permanent = connector.is_permanent(&error);
+            Failure::new(error, permanent)
+        })?;
+        connector.on_ready(&mut resource);
+        // As a failed connect this is backed off from. At a checkout it would be replaced at once.
+        if connector.is_broken(&mut resource) {
+            H::close(connector, resource).await;
+            return Err(HookError::BornBroken.into());
+        }
         let entry = Entry::new(id, resource, Arc::clone(engine));
         let duration = Exact::now().since(started).into();
         entry.home.emit(EventKind::ConnectionReady { id, duration });

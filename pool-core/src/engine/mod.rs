@@ -28,6 +28,7 @@ use crate::adapter::hide_handle;
 use crate::clock::{Now, Span};
 use crate::config::{Limits, Options};
 use crate::machine::{self, Action, Ages};
+use crate::record::Holder;
 use crate::runner::Runner;
 use crate::stats::{LoanTotals, Stats};
 use crate::sync::Mutex;
@@ -139,10 +140,27 @@ impl<C: Lend> Engine<C> {
                 Action::Reply(waiter, reply) => waiter.send(reply),
                 Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
                 Action::Emit(event) => self.emit(*event),
+                Action::ReportLeaks(leaks) => self.report_leaks(leaks),
                 Action::WakeAt(time) => self.timer.wake_at(time, self),
                 Action::Forget(cause) => drop(shielded(|| drop(cause))),
             }
         }
+    }
+
+    /// On a thread of its own, so that a slow listener cannot hold up the timer's.
+    fn report_leaks(self: &Arc<Self>, leaks: Box<[Holder]>) {
+        let engine = Arc::clone(self);
+        let report = move || {
+            for Holder { id, site, held, .. } in leaks {
+                let held = held.into();
+                engine.emit(EventKind::LeakSuspected { id, site, held });
+            }
+        };
+        drop(
+            std::thread::Builder::new()
+                .name("pinjam-leaks".into())
+                .spawn(report),
+        );
     }
 
     pub fn stats(self: &Arc<Self>) -> Stats {

@@ -1,14 +1,12 @@
 //! The slow work that belongs to the pool: connects, checks, resets and closes.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
 use super::backoff::Backoff;
-use super::{Action, Address, Machine, Order, Reply, Step, Tracked};
+use super::{Action, Address, Machine, Order, Phase, Reply, Step, Tracked};
 use crate::clock::{Exact, Span};
 use crate::error::{Cause, HookError};
-use crate::{CloseReason, ErrorKind};
+use crate::{BoxError, CloseReason, ErrorKind};
 
 /// How long a check or a reset is waited for before the pool looks elsewhere.
 const GRACE: Span = Span::millis(100);
@@ -39,12 +37,16 @@ pub(crate) struct Failure {
     pub permanent: bool,
 }
 
+impl Failure {
+    pub fn new(error: impl Into<BoxError>, permanent: bool) -> Self {
+        let cause = error.into().into();
+        Self { cause, permanent }
+    }
+}
+
 impl From<HookError> for Failure {
     fn from(error: HookError) -> Self {
-        Self {
-            cause: Arc::new(error),
-            permanent: false,
-        }
+        Self::new(error, false)
     }
 }
 
@@ -114,6 +116,14 @@ impl<W> Jobs<W> {
     /// The checks and resets that are still worth waiting for.
     pub fn due_back(&self) -> usize {
         self.tending_promptly
+    }
+
+    /// How long the oldest connect has run, and the oldest other job.
+    pub fn longest(&self, now: Exact) -> [Option<Span>; 2] {
+        [true, false].map(|connects| {
+            let jobs = (self.table.values()).filter(|job| (job.work == Work::Connect) == connects);
+            jobs.map(|job| now.since(job.started)).max()
+        })
     }
 
     pub fn next_change(&self) -> Exact {
@@ -322,7 +332,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             self.fail_warm_up(step);
         }
         // With a live resource the waiters can still be served: a rotated password is no outage.
-        if failure.permanent && self.live() == 0 {
+        if failure.permanent && self.live() == 0 && self.phase == Phase::Open {
             self.refuse_all(ErrorKind::ConnectFailed, step);
         }
     }

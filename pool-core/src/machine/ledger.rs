@@ -8,6 +8,9 @@ use crate::clock::{Coarse, Span};
 use crate::record::{Holder, Record, Served};
 use crate::stats::Samples;
 
+const LARGE: usize = 1024;
+const MOMENT: Span = Span::millis(100);
+
 pub(crate) type SharedRecord = Arc<dyn AsRef<Record> + Send + Sync>;
 
 struct Account {
@@ -69,6 +72,7 @@ pub(super) struct Ledger {
     pub totals: Totals,
     accounts: FxHashMap<u64, Account>,
     served_by_closed: Served,
+    holders: Option<(Coarse, Arc<[Holder]>)>,
 }
 
 impl Ledger {
@@ -104,10 +108,18 @@ impl Ledger {
         open.fold(self.served_by_closed, Served::plus)
     }
 
-    pub fn holders(&self, now: Coarse) -> Vec<Holder> {
+    /// The loans that are out. In a large pool the list may be a moment old, so that a storm of
+    /// timeouts does not keep the lock busy.
+    pub fn holders(&mut self, now: Coarse) -> Arc<[Holder]> {
+        if let Some((listed_at, holders)) = &self.holders
+            && self.accounts.len() > LARGE
+            && now.since(*listed_at) < MOMENT
+        {
+            return Arc::clone(holders);
+        }
         let accounts = self.accounts.iter();
         let holders = accounts.filter_map(|(&id, account)| account.record().holder(id, now));
-        holders.collect()
+        Arc::clone(&self.holders.insert((now, holders.collect())).1)
     }
 
     pub fn next_expiry(&self, now: Coarse) -> Coarse {
@@ -118,13 +130,8 @@ impl Ledger {
             .unwrap_or(Coarse::NEVER)
     }
 
-    /// Reports each loan past `threshold` once, and says when the next one will get there.
-    pub fn find_leaks(
-        &mut self,
-        threshold: Span,
-        now: Coarse,
-        mut report: impl FnMut(Holder),
-    ) -> Coarse {
+    /// Adds each loan past `threshold` to `leaks`, once, and says when the next will get there.
+    pub fn find_leaks(&mut self, threshold: Span, now: Coarse, leaks: &mut Vec<Holder>) -> Coarse {
         let mut next = Coarse::NEVER;
         if threshold == Span::NEVER {
             return next;
@@ -137,7 +144,7 @@ impl Ledger {
                 }
                 Some(holder) if account.reported_loan != loan => {
                     account.reported_loan = loan;
-                    report(holder);
+                    leaks.push(holder);
                 }
                 _ => {}
             }

@@ -72,7 +72,14 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             return Answer::Refused(self.refusal(ErrorKind::Closed, step.now));
         }
         if place.deadline <= step.now.exact {
+            // Get something ready for the next try: the idle one that needs a check, or a new one.
             self.missed = true;
+            if self.phase == Phase::Open
+                && self.jobs.due_back() == 0
+                && let Some(resource) = self.idle.pop_back()
+            {
+                self.check(resource, step);
+            }
             self.count_timeout(place, step);
             return Answer::Refused(self.refusal(ErrorKind::TimedOut, step.now));
         }
@@ -83,7 +90,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     /// Forgets a waiter or a watcher. If it is not here, its reply is on the way.
     pub fn leave(&mut self, ticket: u64) {
-        if self.queue.remove(ticket).is_none() {
+        if self.queue.remove(ticket).is_none() && self.close_watchers.remove(&ticket).is_none() {
             self.watchers.retain(|watcher| watcher.ticket != ticket);
         }
     }

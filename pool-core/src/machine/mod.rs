@@ -22,6 +22,8 @@ mod upkeep;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use backoff::Backoff;
 use jobs::Jobs;
 pub(crate) use jobs::{Failure, Work};
@@ -82,6 +84,8 @@ pub(crate) struct Machine<R, W> {
     idle: VecDeque<R>,
     jobs: Jobs<W>,
     watchers: Vec<Watcher<W>>,
+    /// Those who wait for the close, by ticket. They may be many, and wait for ever.
+    close_watchers: FxHashMap<u64, W>,
     /// Nothing is opened ahead of need until the first call, because `new` does no I/O.
     started: bool,
     /// A caller who would not wait found nothing: open one for its next try.
@@ -119,6 +123,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             idle: VecDeque::new(),
             jobs: Jobs::new(),
             watchers: Vec::new(),
+            close_watchers: FxHashMap::default(),
             started: false,
             missed: false,
             exhausted: false,
@@ -228,16 +233,19 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
     }
 
-    /// A refusal that says how things stand. Listing the holders costs a look at every resource,
-    /// so only timeouts do it.
-    fn refusal(&self, kind: ErrorKind, now: Now) -> Refusal {
-        let holders = match kind {
-            ErrorKind::TimedOut => self.ledger.holders(now.coarse),
-            _ => Vec::new(),
-        };
+    /// A refusal that says how things stand.
+    fn refusal(&mut self, kind: ErrorKind, now: Now) -> Refusal {
         let last_error = self.backoff.last_error.as_ref();
-        let last_error = last_error.map(|(cause, at)| (cause.clone(), now.exact.since(*at)));
-        let diagnosis = Arc::new(Diagnosis::new(self.census(), holders, last_error));
+        let mut diagnosis = Diagnosis {
+            census: self.census(),
+            last_error: last_error.map(|(cause, at)| (cause.clone(), now.exact.since(*at))),
+            ..Diagnosis::default()
+        };
+        if kind == ErrorKind::TimedOut {
+            diagnosis.holders = self.ledger.holders(now.coarse);
+            [diagnosis.longest_connect, diagnosis.longest_upkeep] = self.jobs.longest(now.exact);
+        }
+        let diagnosis = Arc::new(diagnosis);
         Refusal { kind, diagnosis }
     }
 

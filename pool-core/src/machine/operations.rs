@@ -56,6 +56,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             step.emit(EventKind::PoolClosed);
             self.refuse_all(ErrorKind::Closed, step);
             self.refuse_watchers(ErrorKind::Closed, |each| each.goal == Goal::Warm, step);
+            for (_, waiter) in self.close_watchers.drain() {
+                step.reply(waiter, Reply::Notice);
+            }
             self.retire_idle(CloseReason::PoolClosed, step);
         }
     }
@@ -66,6 +69,10 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         if goal == Goal::Warm && self.phase == Phase::Closed {
             let refusal = self.refusal(ErrorKind::Closed, step.now);
             step.reply(waiter, Reply::Refusal(refusal));
+            return ticket;
+        }
+        if goal == Goal::Closed && self.phase != Phase::Closed {
+            self.close_watchers.insert(ticket, waiter);
             return ticket;
         }
         self.started |= goal == Goal::Warm;

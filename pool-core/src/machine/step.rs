@@ -6,6 +6,7 @@ use super::Work;
 use crate::EventKind;
 use crate::clock::{Exact, Now};
 use crate::error::{Cause, Refusal};
+use crate::record::Holder;
 
 /// A way to send one reply.
 pub(crate) trait Address: Sized {
@@ -36,6 +37,7 @@ pub(crate) enum Action<R, W: Address> {
     Reply(W, Reply<R>),
     Start(Box<Order<R, W>>),
     Emit(Box<EventKind<'static>>),
+    ReportLeaks(Box<[Holder]>),
     /// Call [`tick`](super::Machine::tick) at this time.
     WakeAt(Exact),
     /// A user's error, whose destructor must not run under the lock.

@@ -1,8 +1,8 @@
 //! What happens because time passes.
 
 use super::{Action, Address, Machine, Reply, Step, Tracked, Verdict};
+use crate::ErrorKind;
 use crate::clock::{Coarse, Exact, Span};
-use crate::{ErrorKind, EventKind};
 
 /// The shortest time between ticks, so that deadlines close together share one.
 const LEAST_SLEEP: Span = Span::millis(1);
@@ -89,14 +89,11 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         if self.lent > 0 {
             next = next.min(now.after(self.sweep_period));
         }
-        let threshold = self.limits.leak_threshold.into();
-        let next_leak = self.ledger.find_leaks(threshold, now, |holder| {
-            step.emit(EventKind::LeakSuspected {
-                id: holder.id,
-                site: holder.site,
-                held: holder.held.into(),
-            });
-        });
+        let (threshold, mut leaks) = (self.limits.leak_threshold.into(), Vec::new());
+        let next_leak = self.ledger.find_leaks(threshold, now, &mut leaks);
+        if !leaks.is_empty() {
+            step.actions.push(Action::ReportLeaks(leaks.into()));
+        }
         self.sweep_at = next.min(next_leak).min(self.next_idle_timeout());
     }
 }

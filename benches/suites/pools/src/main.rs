@@ -1,12 +1,13 @@
 //! The pools themselves, with a resource that costs nothing.
 
-use std::time::Duration;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
 
 use bench_pools::loads::{Holding, InTurn, Mixed, NoPool, Relay, Tasks, Threads, Use};
 use bench_pools::loads::{repeating, spin, touch};
 use bench_pools::peers::{self, BARE};
 use bench_pools::{against_task_peers, against_thread_peers, ours};
-use harness::{Load, Table};
+use harness::{Contender, Load, Run, Table};
 use tokio::runtime::Runtime;
 
 fn main() {
@@ -15,6 +16,7 @@ fn main() {
     interfaces(&runtime);
     other_loads(&runtime);
     scaling(&runtime);
+    crowds();
 }
 
 fn tasks(runtime: &Runtime, tasks: u64, usage: Use) -> Tasks<'_> {
@@ -215,6 +217,47 @@ fn scaling(runtime: &Runtime) {
                 load.on("pinjam", || ours::bare(size)),
                 load.on("no pool", || NoPool),
             ]
+        });
+    }
+    table.finish();
+}
+
+/// Waiters queue on one thread; half then leave, from all over the queue, and half time out.
+fn crowds() {
+    let mut table = Table::new("crowds");
+    let pool = ours::blocking(1);
+    let _held = pool.pinjam().unwrap();
+    for count in [1000, 10_000, 100_000] {
+        let timeout = Duration::from_micros(count);
+        let crowd = || {
+            let mut waiters = Vec::new();
+            let mut context = Context::from_waker(Waker::noop());
+            let started = Instant::now();
+            for _ in 0..count {
+                let mut waiter = Box::pin(pool.acquire_within(timeout));
+                if waiter.as_mut().poll(&mut context).is_pending() {
+                    waiters.push(Some(waiter));
+                }
+            }
+            let length = waiters.len();
+            (0..length / 2).for_each(|turn| waiters[turn * 7919 % length] = None);
+            let queued_and_left = started.elapsed();
+            for waiter in waiters.into_iter().flatten() {
+                assert!(pinjam::block_on(waiter).is_err());
+            }
+            // Not the sleep until the first deadline.
+            started.elapsed() - timeout.saturating_sub(queued_and_left)
+        };
+        table.compare(Load::new(format!("{count} waiters")), || {
+            vec![Contender::new("pinjam", |operations| {
+                let crowds = operations.div_ceil(count);
+                let elapsed = (0..crowds).map(|_| crowd()).sum();
+                Run {
+                    operations: crowds * count,
+                    elapsed,
+                    worst_wait: None,
+                }
+            })]
         });
     }
     table.finish();

@@ -250,6 +250,7 @@ fn a_reset_is_waited_for_only_for_its_first_100_ms() {
 
 #[test]
 fn an_outage_of_any_length_is_probed_about_once_a_second() {
+    let mut counts = std::collections::BTreeSet::new();
     for seed in 0..50 {
         let mut world = World::new(Limits::DEFAULT, seed);
         (0..200).for_each(|_| world.acquire(Span::NEVER));
@@ -260,8 +261,10 @@ fn an_outage_of_any_length_is_probed_about_once_a_second() {
             world.advance(Span::millis(10));
         }
         assert!((75..=150).contains(&world.connects), "{}", world.connects);
+        counts.insert(world.connects);
         world.advance(Span::millis(801));
         world.finish_all();
         assert_eq!(world.loans.len(), 10);
     }
+    assert!(counts.len() > 1, "a fleet would retry in step");
 }

@@ -314,7 +314,7 @@ impl World {
                 assert!(self.jobs.insert(order.id, job).is_none());
             }
             Action::WakeAt(time) => self.alarm = self.alarm.min(time),
-            Action::Emit(_) | Action::Forget(_) => {}
+            Action::Emit(_) | Action::ReportLeaks(_) | Action::Forget(_) => {}
         }
     }
 
