@@ -79,7 +79,7 @@ impl Parker {
     /// Says whether it was woken while seeing to that.
     #[cfg(feature = "tokio")]
     fn sleep_in_runtime(&self) -> bool {
-        let current = tokio::runtime::Handle::try_current().ok();
+        let current = tokio::runtime::worker_index().map(|_| tokio::runtime::Handle::current());
         let Some(runtime) = current.filter(crate::runner::is_multi_threaded) else {
             return false;
         };
@@ -92,11 +92,9 @@ impl Parker {
             if self.sleep(STARVED) {
                 break;
             }
-            if !probe.is_finished()  {
-                // No worker is free, so hand this one's tasks to a new thread. It is the last
-                // resort, because in a task of a `LocalSet` it panics.
-                let hand_over = || tokio::task::block_in_place(|| self.sleep(Duration::MAX));
-                return crate::engine::shielded(hand_over).is_some();
+            if !probe.is_finished() {
+                // No worker is free, so hand this one's tasks to a new thread.
+                return tokio::task::block_in_place(|| self.sleep(Duration::MAX));
             }
             patience = (patience * 8).min(Duration::from_secs(1));
         }

@@ -211,11 +211,13 @@ fn a_loan_can_be_dropped_by_its_threads_exit() {
 }
 
 #[test]
-fn the_blocking_form_works_in_a_local_set() {
+fn the_blocking_form_works_in_a_local_set_beside_busy_workers() {
     let server = Server::new(Kind::Async);
     let pool = pool!(server.max_size(1));
     let _held = pool.pinjam().unwrap();
-    let waiter = async { pool.pinjam_within(ms(100)).unwrap_err() };
-    let error = tokio::task::LocalSet::new().block_on(&multi_threaded(1), waiter);
+    let (runtime, local) = (multi_threaded(1), tokio::task::LocalSet::new());
+    runtime.spawn(async { std::thread::sleep(ms(300)) });
+    let waiter = local.spawn_local(async move { pool.pinjam_within(ms(100)).unwrap_err() });
+    let error = local.block_on(&runtime, waiter).unwrap();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
 }

@@ -217,6 +217,6 @@ impl<C: Lend> Drop for Engine<C> {
 /// Runs a user's code, and gives `None` if it panics. What it was working on is then thrown away,
 /// which is why its state does not matter.
 #[inline]
-pub(crate) fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
+fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(hook)).ok()
 }
