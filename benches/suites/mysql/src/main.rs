@@ -110,7 +110,12 @@ fn main() {
         ("point SELECT, +1 ms", Work::Point, far, plain),
         ("point SELECT, TLS", Work::Point, near, tls),
         ("10,000 rows", Work::Scan, near, plain),
-        ("read-then-write transaction", Work::Transaction, near, plain),
+        (
+            "read-then-write transaction",
+            Work::Transaction,
+            near,
+            plain,
+        ),
     ] {
         for (who, tasks) in [("1 task", 1), ("64 tasks", 64)] {
             let load = Load::new(format!("{what}, {who}")).at_least(tasks);
