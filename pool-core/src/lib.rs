@@ -10,6 +10,7 @@ mod connector;
 #[doc(hidden)]
 pub mod derive;
 mod diagnosis;
+mod drive;
 mod engine;
 mod error;
 mod event;

@@ -13,11 +13,11 @@ mod own;
 mod parsed;
 mod vetted;
 
+#[cfg(feature = "tokio")]
+pub use crate::drive::Async;
+pub use crate::drive::{Drive, Plain};
 pub use environment::{Environment, FromVariable};
 pub use field::{Field, Time, count_field, time_field};
-#[cfg(feature = "tokio")]
-pub use flavor::Async;
-pub use flavor::{Drive, Plain};
 pub use hook::{Connecting, Failure, Hook, connect, hook};
 pub use own::Own;
 pub use vetted::{Beside, NoConnector, Vetted, vet};

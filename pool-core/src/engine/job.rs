@@ -7,26 +7,10 @@ use std::task::Poll;
 
 use super::{Engine, Entry, Inbox, Waiter, shielded};
 use crate::clock::Exact;
+use crate::drive::Drive;
 use crate::error::{Cause, HookError};
 use crate::machine::{Failure, Order, Work};
 use crate::{CloseReason, EventKind, Lend};
-
-/// The slow hooks of either kind of connector, as futures.
-pub(crate) trait Hooks<C: Lend> {
-    fn connect(connector: &C) -> impl Future<Output = Result<C::Resource, C::Error>> + Send;
-
-    fn validate(
-        connector: &C,
-        resource: &mut C::Resource,
-    ) -> impl Future<Output = Result<(), C::Error>> + Send;
-
-    fn reset(
-        connector: &C,
-        resource: &mut C::Resource,
-    ) -> impl Future<Output = Result<(), C::Error>> + Send;
-
-    fn close(connector: &C, resource: C::Resource) -> impl Future<Output = ()> + Send;
-}
 
 /// A job reports to the machine when it is dropped, so its slot is accounted for even if its
 /// runtime shuts down under it.
@@ -81,20 +65,23 @@ impl<C: Lend> Job<C> {
         self
     }
 
-    pub async fn perform<H: Hooks<C>>(mut self) {
+    pub async fn perform<F>(mut self)
+    where
+        C: Drive<F>,
+    {
         let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &mut self.overdue);
         let (connector, entry) = (&engine.connector, &mut self.entry);
         let mut hook = pin!(async {
             let result = match (work, entry.as_mut()) {
-                (Work::Check, Some(entry)) => H::validate(connector, &mut entry.resource).await,
-                (Work::Reset, Some(entry)) => H::reset(connector, &mut entry.resource).await,
+                (Work::Check, Some(entry)) => connector.drive_validate(&mut entry.resource).await,
+                (Work::Reset, Some(entry)) => connector.drive_reset(&mut entry.resource).await,
                 (Work::Connect, _) => {
-                    *entry = Some(Self::open::<H>(engine, id).await?);
+                    *entry = Some(Self::open::<F>(engine, id).await?);
                     Ok(())
                 }
                 _ => {
                     if let Some(entry) = entry.take() {
-                        H::close(connector, entry.resource).await;
+                        connector.drive_close(entry.resource).await;
                     }
                     Ok(())
                 }
@@ -112,18 +99,21 @@ impl<C: Lend> Job<C> {
         self.result = Some(result.await);
     }
 
-    async fn open<H: Hooks<C>>(engine: &Arc<Engine<C>>, id: u64) -> Result<Box<Entry<C>>, Failure> {
+    async fn open<F>(engine: &Arc<Engine<C>>, id: u64) -> Result<Box<Entry<C>>, Failure>
+    where
+        C: Drive<F>,
+    {
         engine.emit(EventKind::ConnectionCreated { id });
         let started = Exact::now();
         let connector = &engine.connector;
-        let mut resource = H::connect(connector).await.map_err(|error| {
+        let mut resource = connector.drive_connect().await.map_err(|error| {
             let permanent = connector.is_permanent(&error);
             Failure::new(error, permanent)
         })?;
         connector.on_ready(&mut resource);
         // As a failed connect this is backed off from. At a checkout it would be replaced at once.
         if connector.is_broken(&mut resource) {
-            H::close(connector, resource).await;
+            connector.drive_close(resource).await;
             return Err(HookError::BornBroken.into());
         }
         let entry = Entry::new(id, resource, Arc::clone(engine));

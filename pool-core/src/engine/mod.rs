@@ -8,6 +8,7 @@ mod job;
 mod letter;
 #[cfg(all(test, pinjam_loom))]
 mod models;
+mod report;
 mod shelf;
 mod timer;
 mod waiting;
@@ -19,23 +20,20 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use checkout::Checkout;
 pub(crate) use entry::Entry;
-pub(crate) use job::{Hooks, Job};
+pub(crate) use job::Job;
 use letter::{Inbox, Waiter};
 use shelf::Shelf;
 use timer::Timer;
 
-use crate::adapter::hide_handle;
 use crate::clock::{Now, Span};
 use crate::config::{Limits, Options};
 use crate::machine::{self, Action, Ages};
-use crate::record::Holder;
 use crate::runner::Runner;
 use crate::stats::{LoanTotals, Stats};
 use crate::sync::Mutex;
 use crate::{Error, ErrorKind, EventKind, Events, Lend};
 
 type Reply<C> = machine::Reply<Box<Entry<C>>>;
-
 type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
 type Step<C> = machine::Step<Box<Entry<C>>, Waiter<C>>;
 
@@ -147,22 +145,6 @@ impl<C: Lend> Engine<C> {
         }
     }
 
-    /// On a thread of its own, so that a slow listener cannot hold up the timer's.
-    fn report_leaks(self: &Arc<Self>, leaks: Box<[Holder]>) {
-        let engine = Arc::clone(self);
-        let report = move || {
-            for Holder { id, site, held, .. } in leaks {
-                let held = held.into();
-                engine.emit(EventKind::LeakSuspected { id, site, held });
-            }
-        };
-        drop(
-            std::thread::Builder::new()
-                .name("pinjam-leaks".into())
-                .spawn(report),
-        );
-    }
-
     pub fn stats(self: &Arc<Self>) -> Stats {
         let (census, (totals, served)) =
             self.step(|machine, _| (machine.census(), machine.totals()));
@@ -187,24 +169,6 @@ impl<C: Lend> Engine<C> {
 
     pub fn is_closed(&self) -> bool {
         self.machine.lock().is_closed()
-    }
-
-    fn emit(&self, kind: EventKind<'_>) {
-        self.emit_at(self.address.as_deref(), kind);
-    }
-
-    fn emit_at(&self, address: Option<&str>, kind: EventKind<'_>) {
-        if !self.lends_handles() {
-            self.events.emit(address, kind);
-        } else if let Some(kind) = hide_handle(kind) {
-            self.events.emit(self.address.as_deref(), kind);
-        }
-    }
-
-    fn address_of(&self, resource: Option<&C::Resource>) -> Option<Box<str>> {
-        let heard = self.events.is_heard();
-        let address = heard.then(|| shielded(|| self.connector.address(resource)))??;
-        address.map(String::into_boxed_str)
     }
 }
 

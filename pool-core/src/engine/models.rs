@@ -14,7 +14,8 @@ use loom::thread::JoinHandle;
 
 use super::{Engine, Job};
 use crate::config::{Limits, Options};
-use crate::runner::{Plain, Runner};
+use crate::drive::Plain;
+use crate::runner::Runner;
 use crate::{ErrorKind, Events, Lend, Lender, Returned};
 
 #[derive(Default)]

@@ -8,8 +8,7 @@ use std::cell::Cell;
 
 #[cfg(feature = "tokio")]
 pub(crate) use tasks::{Tasks, is_multi_threaded};
-#[cfg(all(test, pinjam_loom))]
-pub(crate) use threads::Plain;
+
 pub(crate) use threads::Threads;
 
 use crate::Lend;

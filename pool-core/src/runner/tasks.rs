@@ -15,7 +15,8 @@ use tokio::sync::oneshot;
 
 use super::{ROLE, Role, Runner};
 use crate::Connector;
-use crate::engine::{Hooks, Job};
+use crate::drive::Async;
+use crate::engine::Job;
 
 pub(crate) struct Tasks {
     only_background: bool,
@@ -142,31 +143,5 @@ impl Background {
         let handle: Handle = start.recv().map_err(io::Error::other)?;
         *running = Some((handle.clone(), stop));
         Ok(handle)
-    }
-}
-
-struct Async;
-
-impl<C: Connector> Hooks<C> for Async {
-    fn connect(connector: &C) -> impl Future<Output = Result<C::Resource, C::Error>> + Send {
-        connector.connect()
-    }
-
-    fn validate(
-        connector: &C,
-        resource: &mut C::Resource,
-    ) -> impl Future<Output = Result<(), C::Error>> + Send {
-        connector.validate(resource)
-    }
-
-    fn reset(
-        connector: &C,
-        resource: &mut C::Resource,
-    ) -> impl Future<Output = Result<(), C::Error>> + Send {
-        connector.reset(resource)
-    }
-
-    fn close(connector: &C, resource: C::Resource) -> impl Future<Output = ()> + Send {
-        connector.close(resource)
     }
 }

@@ -12,7 +12,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::Runner;
 use crate::block_on;
 use crate::blocking::Connector;
-use crate::engine::{Hooks, Job};
+use crate::drive::Plain;
+use crate::engine::Job;
 
 /// How long a thread waits for another job.
 const LINGER: Duration = Duration::from_secs(5);
@@ -100,26 +101,5 @@ impl<C: Connector> Crew<C> {
                 return;
             }
         }
-    }
-}
-
-/// Plain hooks as futures that are ready at their first poll.
-pub(crate) struct Plain;
-
-impl<C: Connector> Hooks<C> for Plain {
-    async fn connect(connector: &C) -> Result<C::Resource, C::Error> {
-        connector.connect()
-    }
-
-    async fn validate(connector: &C, resource: &mut C::Resource) -> Result<(), C::Error> {
-        connector.validate(resource)
-    }
-
-    async fn reset(connector: &C, resource: &mut C::Resource) -> Result<(), C::Error> {
-        connector.reset(resource)
-    }
-
-    async fn close(connector: &C, resource: C::Resource) {
-        connector.close(resource);
     }
 }

@@ -1,0 +1,41 @@
+//! Telling the listeners.
+
+use std::sync::Arc;
+
+use super::{Engine, shielded};
+use crate::adapter::hide_handle;
+use crate::record::Holder;
+use crate::{EventKind, Lend};
+
+impl<C: Lend> Engine<C> {
+    pub(super) fn emit(&self, kind: EventKind<'_>) {
+        self.emit_at(self.address.as_deref(), kind);
+    }
+
+    pub(super) fn emit_at(&self, address: Option<&str>, kind: EventKind<'_>) {
+        if !self.lends_handles() {
+            self.events.emit(address, kind);
+        } else if let Some(kind) = hide_handle(kind) {
+            self.events.emit(self.address.as_deref(), kind);
+        }
+    }
+
+    pub(super) fn address_of(&self, resource: Option<&C::Resource>) -> Option<Box<str>> {
+        let heard = self.events.is_heard();
+        let address = heard.then(|| shielded(|| self.connector.address(resource)))??;
+        address.map(String::into_boxed_str)
+    }
+
+    /// On a thread of its own, so that a slow listener cannot hold up the timer's.
+    pub(super) fn report_leaks(self: &Arc<Self>, leaks: Box<[Holder]>) {
+        let engine = Arc::clone(self);
+        let report = move || {
+            for Holder { id, site, held, .. } in leaks {
+                let held = held.into();
+                engine.emit(EventKind::LeakSuspected { id, site, held });
+            }
+        };
+        let thread = std::thread::Builder::new().name("pinjam-leaks".into());
+        drop(thread.spawn(report));
+    }
+}
