@@ -50,6 +50,8 @@ async fn row<P: ForTasks>(name: &str, build: impl Fn() -> P) -> String {
         waiters.push(waiter);
     }
     let waiter = kept_for_each(&region);
+    // Its closing would be counted in the next row.
+    std::mem::forget(pool.clone());
     format!("| {name} | {allocations} | {resource} | {waiter} |\n")
 }
 

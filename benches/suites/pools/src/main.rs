@@ -227,7 +227,7 @@ fn crowds() {
     let mut table = Table::new("crowds");
     let pool = ours::blocking(1);
     let _held = pool.pinjam().unwrap();
-    for count in [1000, 10_000, 100_000] {
+    for count in [10_000, 30_000, 100_000] {
         let timeout = Duration::from_micros(count);
         let crowd = || {
             let mut waiters = Vec::new();
