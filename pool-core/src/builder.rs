@@ -45,6 +45,30 @@ impl<C: Lend> Parts<C> {
 }
 
 /// The settings of a pool of type `P` that is not yet built.
+///
+/// ```
+/// # use pool_core::{self as pinjam, Lend, Returned, blocking};
+/// # struct Buffers;
+/// # impl Lend for Buffers {
+/// #     type Resource = Vec<u8>;
+/// #     type Error = pinjam::BoxError;
+/// #     fn on_return(&self, it: &mut Vec<u8>) -> Returned { it.clear(); Returned::Clean }
+/// # }
+/// # impl blocking::Connector for Buffers {
+/// #     fn connect(&self) -> Result<Vec<u8>, Self::Error> { Ok(Vec::new()) }
+/// # }
+/// use pinjam::{Budget, TimeLimit};
+/// use std::time::Duration;
+///
+/// let pool = blocking::Pool::builder(Buffers)
+///     .max_size(12)
+///     .acquire_timeout(Duration::from_secs(5))
+///     .idle_timeout(TimeLimit::Never)
+///     .budget(Budget::server(100).reserved(3).instances(8))
+///     .build()?;
+/// assert!(pool.resize(13).is_err()); // 8 x 13 is over 97
+/// # Ok::<(), pinjam::BoxError>(())
+/// ```
 #[must_use = "a builder does nothing until `build`"]
 pub struct Builder<P: Assemble> {
     connector: P::Connector,

@@ -17,6 +17,32 @@ use crate::{ConfigError, Error, ErrorKind, Lend, Loan, Stats, block_on};
 ///
 /// Threads and tasks share one limit and one queue. Clones share the pool, and dropping the last
 /// one closes it without waiting.
+///
+/// ```
+/// # use pool_core::{self as pinjam, Lend, Returned, blocking};
+/// # struct Buffers;
+/// # impl Lend for Buffers {
+/// #     type Resource = Vec<u8>;
+/// #     type Error = pinjam::BoxError;
+/// #     fn on_return(&self, it: &mut Vec<u8>) -> Returned { it.clear(); Returned::Clean }
+/// # }
+/// # impl blocking::Connector for Buffers {
+/// #     fn connect(&self) -> Result<Vec<u8>, Self::Error> { Ok(Vec::new()) }
+/// # }
+/// use pinjam::ErrorKind;
+/// use std::time::Duration;
+///
+/// let pool = blocking::Pool::builder(Buffers).max_size(1).build()?;
+/// pool.warm_up_blocking()?;
+///
+/// let loan = pool.pinjam()?; // in a task: `pool.acquire().await?`
+/// assert_eq!(pool.try_acquire().unwrap_err().kind(), ErrorKind::AllInUse);
+/// drop(loan);
+///
+/// pool.close_blocking(Duration::from_secs(10))?;
+/// assert_eq!(pool.pinjam().unwrap_err().kind(), ErrorKind::Closed);
+/// # Ok::<(), pinjam::BoxError>(())
+/// ```
 pub struct Lender<C: Lend>(Arc<Owner<C>>);
 
 /// Resources keep the engine alive, so the handles count themselves apart, here. It is padded

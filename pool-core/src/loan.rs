@@ -10,6 +10,29 @@ use crate::engine::Entry;
 ///
 /// The drop never waits and needs no runtime. If it happens because its thread is panicking, the
 /// resource is closed instead, since its state is unknown.
+///
+/// ```
+/// # use pool_core::{self as pinjam, Lend, Returned, blocking};
+/// # struct Buffers;
+/// # impl Lend for Buffers {
+/// #     type Resource = Vec<u8>;
+/// #     type Error = pinjam::BoxError;
+/// #     fn on_return(&self, it: &mut Vec<u8>) -> Returned { it.clear(); Returned::Clean }
+/// # }
+/// # impl blocking::Connector for Buffers {
+/// #     fn connect(&self) -> Result<Vec<u8>, Self::Error> { Ok(Vec::new()) }
+/// # }
+/// let pool = blocking::Pool::builder(Buffers).max_size(1).build()?;
+/// let mut loan = pool.pinjam()?;
+/// loan.push(7);
+/// drop(loan);
+///
+/// let loan = pool.pinjam()?;
+/// assert!(loan.id() == 1 && loan.is_empty()); // the same buffer, cleaned
+/// loan.discard();
+/// assert_eq!(pool.pinjam()?.id(), 2);
+/// # Ok::<(), pinjam::BoxError>(())
+/// ```
 #[must_use = "a loan goes back to the pool as soon as it is dropped"]
 pub struct Loan<C: Lend> {
     /// `None` only while the loan ends.

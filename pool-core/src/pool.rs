@@ -62,6 +62,28 @@ pool_type! {
     /// Hooks run on the caller's runtime if that is multi-threaded, and otherwise on a background
     /// runtime of the pool's own. Deadlines are kept by a plain thread, so they hold whatever a
     /// runtime does, and `tokio::time::pause` does not move them.
+    ///
+    /// ```
+    /// # use pool_core::{self as pinjam, Lend, Returned};
+    /// # struct Buffers;
+    /// # impl Lend for Buffers {
+    /// #     type Resource = Vec<u8>;
+    /// #     type Error = pinjam::BoxError;
+    /// #     fn on_return(&self, it: &mut Vec<u8>) -> Returned { it.clear(); Returned::Clean }
+    /// # }
+    /// impl pinjam::Connector for Buffers {
+    ///     async fn connect(&self) -> Result<Vec<u8>, Self::Error> {
+    ///         Ok(Vec::with_capacity(4096))
+    ///     }
+    /// }
+    ///
+    /// let pool = pinjam::Pool::builder(Buffers).build()?;
+    /// # pinjam::block_on(async {
+    /// pool.acquire().await?.extend(b"from a task");
+    /// # Ok::<(), pinjam::Error>(()) })?;
+    /// pool.pinjam()?.extend(b"from a thread");
+    /// # Ok::<(), pinjam::BoxError>(())
+    /// ```
     crate::Connector,
     crate::runner::Tasks::new
 }
@@ -73,6 +95,34 @@ pub(crate) mod plain {
         /// A pool whose [`Connector`](crate::blocking::Connector) is plain functions, which run on
         /// threads of the pool's own. It needs no runtime. Its methods are those of [`Lender`], so
         /// tasks can borrow from it too.
+        ///
+        /// ```
+        /// # use pool_core as pinjam;
+        /// use pinjam::{Lend, Returned, blocking};
+        ///
+        /// struct Buffers;
+        ///
+        /// impl Lend for Buffers {
+        ///     type Resource = Vec<u8>;
+        ///     type Error = std::io::Error;
+        ///
+        ///     fn on_return(&self, buffer: &mut Vec<u8>) -> Returned {
+        ///         buffer.clear();
+        ///         Returned::Clean
+        ///     }
+        /// }
+        ///
+        /// impl blocking::Connector for Buffers {
+        ///     fn connect(&self) -> std::io::Result<Vec<u8>> {
+        ///         Ok(Vec::with_capacity(4096))
+        ///     }
+        /// }
+        ///
+        /// let pool = blocking::Pool::builder(Buffers).build()?;
+        /// pool.pinjam()?.extend(b"a secret");
+        /// assert!(pool.pinjam()?.is_empty());
+        /// # Ok::<(), pinjam::BoxError>(())
+        /// ```
         crate::blocking::Connector,
         |_| crate::runner::Threads::new()
     }

@@ -14,6 +14,28 @@ use crate::record::Served;
 ///
 /// The sizes are those of the moment. The counts and times run from the pool's creation; for
 /// those of an interval, see [`since`](Self::since).
+///
+/// ```
+/// # use pool_core::{self as pinjam, Lend, Returned, blocking};
+/// # struct Buffers;
+/// # impl Lend for Buffers {
+/// #     type Resource = Vec<u8>;
+/// #     type Error = pinjam::BoxError;
+/// #     fn on_return(&self, it: &mut Vec<u8>) -> Returned { it.clear(); Returned::Clean }
+/// # }
+/// # impl blocking::Connector for Buffers {
+/// #     fn connect(&self) -> Result<Vec<u8>, Self::Error> { Ok(Vec::new()) }
+/// # }
+/// # let pool = blocking::Pool::builder(Buffers).build()?;
+/// drop(pool.pinjam()?);
+/// let before = pool.stats();
+/// let _loan = pool.pinjam()?;
+///
+/// let now = pool.stats();
+/// assert_eq!((now.in_use, now.served), (1, 2));
+/// assert_eq!(now.since(&before).served, 1);
+/// # Ok::<(), pinjam::BoxError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Stats {
