@@ -30,6 +30,8 @@ struct Replica {
     server: Postgres,
 }
 
+/// Takes the primary's pool or one of its loans. A transaction does not carry its pool's type, so
+/// a function that begins one takes `&PrimaryPool`, and its helpers take `&impl Query`.
 async fn publish(db: &(impl Query + Writable), title: &str) -> Result<u64, Error> {
     db.execute("insert into example_posts values ($1)", &[&title])
         .await

@@ -8,6 +8,8 @@ use pinjam::prelude::*;
 use pinjam::sqlite::Sqlite;
 use tokio::time::sleep;
 
+use crate::url::{self, Database};
+
 #[derive(Pool)]
 #[pool(blocking)]
 pub struct SqliteConfig {
@@ -44,27 +46,28 @@ impl Db {
     /// connect.
     pub async fn open(url: Option<&str>, size: usize, timeout: Duration) -> anyhow::Result<Self> {
         let url = url.map(str::trim).filter(|url| !url.is_empty());
-        let (url, ready) = (url.unwrap_or(":memory:"), size);
-        if crate::url::is_postgres(url) {
-            let server = url.parse()?;
-            let pool = PostgresPool::new(PostgresConfig {
-                server,
-                size,
-                ready,
-                timeout,
-            })?;
-            pool.warm_up().await?;
-            Ok(Self::Postgres(pool))
-        } else {
-            let database = url.parse()?;
-            let pool = SqlitePool::new(SqliteConfig {
-                database,
-                size,
-                ready,
-                timeout,
-            })?;
-            pool.warm_up().await?;
-            Ok(Self::Sqlite(pool))
+        let ready = size;
+        match url::parse(url.unwrap_or(":memory:"))? {
+            Database::Postgres(server) => {
+                let pool = PostgresPool::new(PostgresConfig {
+                    server: *server,
+                    size,
+                    ready,
+                    timeout,
+                })?;
+                pool.warm_up().await?;
+                Ok(Self::Postgres(pool))
+            }
+            Database::Sqlite(database) => {
+                let pool = SqlitePool::new(SqliteConfig {
+                    database,
+                    size,
+                    ready,
+                    timeout,
+                })?;
+                pool.warm_up().await?;
+                Ok(Self::Sqlite(pool))
+            }
         }
     }
 

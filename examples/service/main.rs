@@ -105,8 +105,11 @@ async fn work(db: Db, hold: Duration) -> Result<Json<Value>, StatusCode> {
     match db.work(hold).await {
         Ok(waited) => Ok(Json(json!({ "waited_ms": millis(waited) }))),
         Err(error) => Err(match error.downcast_ref().map(pinjam::Error::kind) {
-            // The pool has logged why. That text names call sites, so it is not for clients.
-            Some(ErrorKind::TimedOut | ErrorKind::QueueFull) => StatusCode::SERVICE_UNAVAILABLE,
+            Some(ErrorKind::TimedOut | ErrorKind::QueueFull) => {
+                // The text says why, and names call sites: it is for the log, not for clients.
+                tracing::warn!("{error}");
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             _ => {
                 eprintln!("request failed: {error}");
                 StatusCode::INTERNAL_SERVER_ERROR

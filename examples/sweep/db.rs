@@ -8,6 +8,8 @@ use pinjam::prelude::*;
 use pinjam::sqlite::{Sqlite, rusqlite};
 use pinjam::{Stats, TimeLimit, blocking};
 
+use crate::url::{self, Database};
+
 pub const SAMPLE_QUERY: &str =
     "select count(*), sum(amount) from orders where id between 1000 and 3000";
 
@@ -42,18 +44,15 @@ impl Db {
     /// Opens all `size` connections. A long wait is a result here, so none times out.
     pub async fn open(url: &str, size: usize) -> anyhow::Result<Self> {
         let never = TimeLimit::Never;
-        let db = if crate::url::is_postgres(url) {
-            let builder = Pool::builder(url.parse()?).acquire_timeout(never);
-            Self::Postgres(builder.max_size(size).min_idle(size).build()?)
-        } else {
-            let builder = blocking::Pool::builder(url.parse::<Sqlite>()?.must_exist());
-            Self::Sqlite(
-                builder
-                    .acquire_timeout(never)
-                    .max_size(size)
-                    .min_idle(size)
-                    .build()?,
-            )
+        let db = match url::parse(url)? {
+            Database::Postgres(server) => {
+                let builder = Pool::builder(*server).acquire_timeout(never);
+                Self::Postgres(builder.max_size(size).min_idle(size).build()?)
+            }
+            Database::Sqlite(file) => {
+                let builder = blocking::Pool::builder(file.must_exist()).acquire_timeout(never);
+                Self::Sqlite(builder.max_size(size).min_idle(size).build()?)
+            }
         };
         either!(&db, pool => pool.warm_up().await)?;
         Ok(db)

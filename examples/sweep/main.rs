@@ -58,6 +58,7 @@ struct Point {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
+    anyhow::ensure!(!options.time.is_zero(), "`--time` must be above zero");
     let scratch = tempfile::tempdir()?;
     let url = match options.url {
         Some(url) => url,

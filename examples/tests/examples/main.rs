@@ -102,13 +102,20 @@ fn service_answers_503_when_no_connection_comes_in_time() {
 }
 
 #[test]
-fn service_refuses_a_size_of_zero() {
-    let output = example("service", &["--size", "0"]).output().unwrap();
-    assert!(!output.status.success());
-    assert_says(
-        &String::from_utf8_lossy(&output.stderr),
-        &["must be at least 1"],
-    );
+fn bad_options_are_refused_with_the_cause() {
+    let directory = tempfile::tempdir().unwrap();
+    for (name, arguments, cause) in [
+        ("service", ["--size", "0"], "must be at least 1"),
+        ("service", ["--url", "postgre://db"], "`postgres://`"),
+        // Taken for a path, this would make a file named after the password.
+        ("service", ["--url", "password=a?b pool=1"], "`max_size`"),
+        ("sweep", ["--time", "0s"], "above zero"),
+    ] {
+        let mut command = example(name, &arguments);
+        let output = command.current_dir(&directory).output().unwrap();
+        assert!(!output.status.success(), "{arguments:?}");
+        assert_says(&String::from_utf8_lossy(&output.stderr), &[cause]);
+    }
 }
 
 #[cfg(unix)]
