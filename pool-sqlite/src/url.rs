@@ -28,6 +28,9 @@ impl FromStr for Sqlite {
             _ if text.contains('?') && text.contains('=') => {
                 return refuse("a path takes no options: write `sqlite:` before it");
             }
+            _ if is_in_another_notation(text) => {
+                return refuse("not a SQLite URL; if it is a file's name, write `./` before it");
+            }
             _ => return at(text),
         };
         let (path, options) = url.split_once('?').unwrap_or((url, ""));
@@ -46,6 +49,14 @@ fn at(path: &str) -> Result<Sqlite, ConfigError> {
         _ if path.eq_ignore_ascii_case(":memory:") => Ok(Sqlite::memory()),
         _ => Ok(Sqlite::file(path)),
     }
+}
+
+/// Whether this is like `jdbc:sqlite:app.db`, `Data Source=app.db` or `"app.db"`. Taken as a path,
+/// each would quietly get a new, empty database.
+fn is_in_another_notation(text: &str) -> bool {
+    let start = text.split(['/', '\\']).next().unwrap_or(text);
+    let is_drive = matches!(start.as_bytes(), [_, b':', ..]);
+    !is_drive && !text.eq_ignore_ascii_case(":memory:") && start.contains([':', '=', '"', '\''])
 }
 
 fn apply(sqlite: &mut Sqlite, key: &str, value: &str) -> Result<(), ConfigError> {
@@ -115,6 +126,7 @@ mod tests {
             ("app.db", "app.db"),
             (" data/100%25?.db\r\n", "data/100%25?.db"),
             (r"C:\data\app.db", r"C:\data\app.db"),
+            ("./at=12:00.db", "./at=12:00.db"),
             ("sqlite:app.db", "app.db"),
             ("SQLite://data/app.db", "data/app.db"),
             ("sqlite3:///var/my%20app.db?mode=rwc", "/var/my app.db"),
@@ -156,6 +168,13 @@ mod tests {
             (" ", "no SQLite database"),
             ("sqlite://", "no SQLite database"),
             ("postgres://app:hunter2@db/app", "not a SQLite URL"),
+            ("jdbc:sqlite:app.db", "not a SQLite URL"),
+            (
+                "Data Source=/var/app.db;Password=hunter2",
+                "not a SQLite URL",
+            ),
+            ("\"app.db\"", "write `./`"),
+            (":memory", "not a SQLite URL"),
             ("app.db?mode=ro", "write `sqlite:`"),
             ("file://app.db", "absolute path"),
             ("sqlite:a?mode=hunter2", "`mode` must be"),
