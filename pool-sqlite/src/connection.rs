@@ -9,9 +9,8 @@ use futures_channel::oneshot;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::control::Control;
+use crate::worker::{Worker, watch_for};
 use crate::{Error, Session, Site};
-
-type Job = Box<dyn FnOnce() + Send>;
 
 /// A connection to a SQLite database, which a loan derefs to and a `setup` hook gets. Its
 /// statements are those of [`Query`](crate::Query).
@@ -22,7 +21,7 @@ pub struct Connection {
     /// Each job holds a reference, so the only one is proof that none is left.
     session: Arc<Mutex<Session>>,
     control: Arc<Control>,
-    worker: Mutex<Option<mpsc::Sender<Job>>>,
+    worker: Worker,
     calls: AtomicU64,
 }
 
@@ -31,7 +30,7 @@ impl Connection {
         Self {
             control: Arc::clone(&session.control),
             session: Arc::new(Mutex::new(session)),
-            worker: Mutex::default(),
+            worker: Worker::default(),
             calls: AtomicU64::new(0),
         }
     }
@@ -62,7 +61,7 @@ impl Connection {
     pub(crate) fn come_to_rest(&mut self) -> &mut Session {
         if self.at_rest().is_none() {
             let (done, all_done) = mpsc::channel::<()>();
-            let _ = self.post(Box::new(move || drop(done)));
+            let _ = self.worker.post(move || drop(done));
             let _ = all_done.recv();
         }
         self.at_rest().expect("only jobs share the session")
@@ -90,7 +89,7 @@ impl Connection {
             answer,
         };
         let shared = Arc::clone(&self.session);
-        self.post(Box::new(move || {
+        self.worker.post(move || {
             let mut session = shared.lock();
             session.control.set_running(Some(number));
             let outcome = (!reply.is_canceled())
@@ -100,8 +99,8 @@ impl Connection {
             drop(session);
             drop(shared);
             outcome.map(|outcome| reply.send(outcome));
-        }))?;
-        let outcome = (&mut pending.answer).await.map_err(Error::other)?;
+        })?;
+        let outcome = watch_for(&mut pending.answer).await.map_err(Error::other)?;
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
@@ -113,26 +112,7 @@ impl Connection {
     /// Makes a next call, without waiting for it.
     pub(crate) fn nudge(&self, site: Site) {
         let session = Arc::clone(&self.session);
-        let _ = self.post(Box::new(move || {
-            drop(session.lock().call(site, |_| Ok(())))
-        }));
-    }
-
-    fn post(&self, job: Job) -> Result<(), Error> {
-        let mut worker = self.worker.lock();
-        let sender = match &mut *worker {
-            Some(sender) => sender,
-            none => {
-                let (sender, jobs) = mpsc::channel::<Job>();
-                // What a job drops is the user's, and may panic.
-                let run = |job| drop(catch_unwind(AssertUnwindSafe(job)));
-                let thread = std::thread::Builder::new().name("pinjam-sqlite".into());
-                (thread.spawn(move || jobs.into_iter().for_each(run))).map_err(Error::other)?;
-                none.insert(sender)
-            }
-        };
-        sender.send(job).expect("the thread outlives its sender");
-        Ok(())
+        let _ = (self.worker).post(move || drop(session.lock().call(site, |_| Ok(()))));
     }
 }
 

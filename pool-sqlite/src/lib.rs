@@ -30,6 +30,7 @@ mod session;
 mod transaction;
 mod url;
 mod watch;
+mod worker;
 mod writers;
 
 pub use blocking::Blocking;

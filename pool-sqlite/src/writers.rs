@@ -11,6 +11,8 @@
 use std::convert::Infallible;
 use std::ops::Deref;
 use std::panic::Location;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::future::or;
@@ -71,6 +73,20 @@ pub(crate) struct Lease<C: Lend> {
     /// Dropped first, so that the next writer finds it idle.
     loan: Loan<C>,
     _pass: Option<Loan<Token>>,
+    _stand_back: Option<StandBack>,
+}
+
+/// Has a thread that queued for its loan offer its core to others, once the loan is back.
+///
+/// Where threads outnumber cores, the connections are with threads that are not running. One that
+/// asked again at once would queue behind them, and so would each of them, at a context switch for
+/// every call. Letting them finish first empties the queue.
+struct StandBack;
+
+impl Drop for StandBack {
+    fn drop(&mut self) {
+        std::thread::yield_now();
+    }
 }
 
 impl<C: Lend<Resource = Connection> + AsRef<Sqlite>> Lease<C> {
@@ -87,17 +103,30 @@ impl<C: Lend<Resource = Connection> + AsRef<Sqlite>> Lease<C> {
             _pass = or(admitted, closed).await?;
         }
         let loan = acquire_at(pool, site).await?;
-        Ok(Self { loan, _pass })
+        Ok(Self {
+            loan,
+            _pass,
+            _stand_back: None,
+        })
     }
 
     #[track_caller]
     #[inline]
     pub fn take_blocking(pool: &Lender<C>, intent: Intent) -> Result<Self, Error> {
         match intent {
-            Intent::Read => Ok(Self {
-                loan: pool.pinjam()?,
-                _pass: None,
-            }),
+            Intent::Read => {
+                let mut asking = pin!(pool.acquire());
+                let at_once = (asking.as_mut()).poll(&mut Context::from_waker(Waker::noop()));
+                let (loan, _stand_back) = match at_once {
+                    Poll::Ready(loan) => (loan?, None),
+                    Poll::Pending => (block_on(asking)?, Some(StandBack)),
+                };
+                Ok(Self {
+                    loan,
+                    _pass: None,
+                    _stand_back,
+                })
+            }
             Intent::Write => block_on(Self::take(pool, intent, Location::caller())),
         }
     }
