@@ -67,6 +67,7 @@ impl MySql {
     fn read_query(mut self, query: &str) -> Result<Self, ConfigError> {
         let mut for_driver = String::from("mysql://unused/?");
         let mut switches = DriverTls::default();
+        let mut follows_password = false;
         for pair in query.split('&').filter(|pair| !pair.trim().is_empty()) {
             let (key, raw) = pair.split_once('=').unwrap_or((pair, ""));
             let (key, raw) = (key.trim(), raw.trim());
@@ -78,7 +79,7 @@ impl MySql {
             };
             match &*folded {
                 "user" => self = self.user(value),
-                "password" => self = self.password(value),
+                "password" => (self, follows_password) = (self.password(value), true),
                 "socket" => self = self.socket(value),
                 "collation" => self = self.collation(value),
                 "timezone" => self = self.time_zone(value),
@@ -88,10 +89,12 @@ impl MySql {
                 "sslca" => self = self.ssl_ca(value),
                 "sslcert" => self.tls.certificate = Some(value.into()),
                 "sslkey" => self.tls.key = Some(value.into()),
-                "sslaccept" if value.eq_ignore_ascii_case("strict") => switches.required = true,
-                "requiressl" => switches.required = flag()?,
-                "verifyca" => switches.any_authority = !flag()?,
-                "verifyidentity" => switches.any_name = !flag()?,
+                "sslaccept" if value.eq_ignore_ascii_case("strict") => {
+                    switches.required = Some(true)
+                }
+                "requiressl" => switches.required = Some(flag()?),
+                "verifyca" => switches.checks_authority = Some(flag()?),
+                "verifyidentity" => switches.checks_name = Some(flag()?),
                 "prefersocket" if !flag()? => {}
                 "connecttimeout" => {
                     return Err(invalid(
@@ -101,8 +104,12 @@ impl MySql {
                 _ => {
                     refuse_pool_option(key)?;
                     let Some(key) = DRIVER_KEYS.iter().find(|known| fold(known) == folded) else {
+                        let key = match follows_password {
+                            true => "after `password`, in which `&` is written %26".into(),
+                            false => format!("`{key}`"),
+                        };
                         return Err(invalid(&format!(
-                            "has an unsupported option `{key}`; the options are {OUR_KEYS}, {}",
+                            "has an unsupported option {key}; the options are {OUR_KEYS}, {}",
                             DRIVER_KEYS.join(", ")
                         )));
                     };
@@ -129,20 +136,23 @@ impl MySql {
 /// The mode, as mysql_async's three switches spell it.
 #[derive(Default)]
 struct DriverTls {
-    required: bool,
-    any_authority: bool,
-    any_name: bool,
+    required: Option<bool>,
+    checks_authority: Option<bool>,
+    checks_name: Option<bool>,
 }
 
 impl DriverTls {
+    /// Whoever asks for a check means TLS, with or without `require_ssl`.
     fn mode(&self) -> Option<SslMode> {
-        self.required.then_some(if self.any_authority {
-            SslMode::Required
-        } else if self.any_name {
-            SslMode::VerifyCa
-        } else {
-            SslMode::VerifyIdentity
-        })
+        let checks = (self.checks_authority, self.checks_name);
+        let asks_for_check = matches!(checks, (Some(true), _) | (_, Some(true)));
+        self.required
+            .unwrap_or(asks_for_check)
+            .then_some(match checks {
+                (Some(false), None | Some(false)) => SslMode::Required,
+                (_, Some(false)) => SslMode::VerifyCa,
+                _ => SslMode::VerifyIdentity,
+            })
     }
 }
 
@@ -225,6 +235,8 @@ mod tests {
             ("sslaccept=strict", SslMode::VerifyIdentity),
             ("require_ssl=true", SslMode::VerifyIdentity),
             ("verify_identity=false&require_ssl=true", SslMode::VerifyCa),
+            ("verify_identity=true", SslMode::VerifyIdentity),
+            ("verify_ca=true", SslMode::VerifyIdentity),
             ("require_ssl=True&verify_ca=false", SslMode::Required),
         ] {
             assert_eq!(parse(&format!("mysql://h?{query}")).tls.mode, Some(mode));
@@ -244,6 +256,7 @@ mod tests {
             ("mysql://h?sslmod=1", "`sslmod`"),
             ("mysql://h?ssl-mode=on", "VERIFY_IDENTITY"),
             ("mysql://h?ssl-mode=disabled&require_ssl=1", "contradict"),
+            ("mysql://h?ssl-mode=required&verify_ca=1", "contradict"),
             ("mysql://h?pool_max=5", "set `max_size`"),
             ("mysql://h?connect_timeout=5", "`#[pool(..)]`"),
             ("mysql://h?stmt_cache_size=0", "at least 1"),
@@ -263,9 +276,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let password: String = (0..6).map(|_| random.choice(pieces).unwrap()).collect();
-            let url = format!("mysql://user:{password}@host/db");
-            let shown = format!("{:?}", url.parse::<MySql>());
-            assert!(!shown.contains("s3cr"), "{url}: {shown}");
+            for url in [
+                format!("mysql://user:{password}@host/db"),
+                format!("mysql://host/db?password={password}"),
+            ] {
+                let shown = format!("{:?}", url.parse::<MySql>());
+                assert!(!shown.contains("s3cr"), "{url}: {shown}");
+            }
         }
     }
 }
