@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pool_core::{ConfigError, Connector, Lend, Returned, Settings};
 
-use crate::dial::Dialer;
+use crate::dial::{Dialer, STOPPERS};
 use crate::{Connection, Error, MySql};
 
 impl MySql {
@@ -19,6 +19,7 @@ impl Lend for MySql {
 
     const RESET_UNDOES_SETUP: bool = true;
     const RESET_IS_SLOW: bool = true;
+    const EXTRA_CONNECTIONS: usize = STOPPERS;
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         // This may be a clone of another pool's connector.

@@ -283,7 +283,8 @@ impl From<Fault> for Error {
 
 impl From<OverBudget> for Error {
     fn from(error: OverBudget) -> Self {
-        Self::plain(ErrorKind::Refused, error.to_string())
+        let text = format!("{error} (a MySQL pool counts one more than its size, for `KILL`)");
+        Self::plain(ErrorKind::Refused, text)
     }
 }
 

@@ -6,7 +6,7 @@ mod stop;
 
 pub(crate) use error::DialError;
 pub(crate) use host::Host;
-pub(crate) use stop::{INSTANCE, ServerSession};
+pub(crate) use stop::{INSTANCE, STOPPERS, ServerSession};
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -86,7 +86,9 @@ impl Dialer {
 
     pub fn check_budget(&self) -> Result<(), Error> {
         match (*self.limits.lock(), self.budget) {
-            (Some(limits), Some((budget, max_size))) => Ok(limits.check(budget, max_size)?),
+            (Some(limits), Some((budget, max_size))) => {
+                Ok(limits.check(budget, max_size + STOPPERS)?)
+            }
             _ => Ok(()),
         }
     }

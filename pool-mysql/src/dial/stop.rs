@@ -13,6 +13,10 @@ use super::{Dialer, Host};
 /// above a counter of 24 bits.
 pub(crate) const INSTANCE: &str = "CONCAT_WS(':', @@hostname, @@port, UUID_SHORT() >> 24)";
 
+/// The sessions that a pool may have on a server for sending `KILL`. It cannot be one of `max_size`,
+/// as all of those may be running a query that is to be stopped.
+pub(crate) const STOPPERS: usize = 1;
+
 const NO_SUCH_SESSION: u16 = 1094;
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
@@ -23,8 +27,7 @@ pub(crate) struct ServerSession {
     pub id: u32,
 }
 
-/// The connection that sends `KILL`, and its instance. All who need one at the same time share it,
-/// so the server sees at most one session beyond the pool's size.
+/// The connection that sends `KILL`, and its instance. All who need one at the same time share it.
 pub(super) type Stopper = tokio::sync::Mutex<Option<(Conn, String)>>;
 
 impl Dialer {

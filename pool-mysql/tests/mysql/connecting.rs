@@ -100,7 +100,8 @@ async fn the_budget_is_checked_against_the_server_and_the_user() {
         let builder = patient(shared().user("limited").password("pw"));
         builder.budget(budget).build().unwrap()
     };
-    let fitting = pool(300, 8);
+    // Each has one connection, and one more while it stops a query.
+    let fitting = pool(300, 4);
     fitting.warm_up().await.unwrap();
     let limits = fitting.server_limits().await.unwrap();
     let expected = ServerLimits {
@@ -111,11 +112,22 @@ async fn the_budget_is_checked_against_the_server_and_the_user() {
     };
     assert_eq!(limits, expected);
 
-    for (db, words) in [(pool(301, 1), "allows 300"), (pool(300, 9), "allows 8")] {
+    for (db, words) in [(pool(301, 1), "allows 300"), (pool(300, 5), "allows 8")] {
         let error = db.warm_up().await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OverBudget);
         assert!(error.to_string().contains(words), "{error}");
     }
+}
+
+#[test]
+fn a_budget_must_have_room_for_the_session_that_stops_queries() {
+    let build = |server| {
+        let builder = patient(MySql::new()).max_size(10);
+        builder.budget(Budget::server(server).instances(2)).build()
+    };
+    assert!(build(22).is_ok());
+    let refusal = build(21).unwrap_err().to_string();
+    assert!(refusal.contains("`max_size` 9 or less"), "{refusal}");
 }
 
 #[tokio::test]
