@@ -76,6 +76,7 @@ pub use pool_mongodb as mongodb;
 #[doc(inline)]
 pub use pool_mysql as mysql;
 #[cfg(feature = "postgres")]
+#[doc(inline)]
 pub use pool_postgres as postgres;
 #[cfg(feature = "sqlite")]
 #[doc(inline)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Entry, Job, shielded};
+use super::{Engine, Entry, Job, convoy, shielded};
 use crate::clock::{Coarse, Span};
 use crate::error::Cause;
 use crate::{CloseReason, EventKind, Lend, Returned};
@@ -60,9 +60,11 @@ impl<C: Lend> Entry<C> {
 
     #[inline(never)]
     pub(super) fn give_back(self: Box<Self>) {
+        let returned_at = self.life.idle_since;
         self.go_home(|engine, entry| {
             engine.step_past_shelf(|machine, step| machine.give_back(entry, step));
         });
+        convoy::step_aside(returned_at);
     }
 
     #[cold]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::waiting::Waiting;
-use super::{Engine, Entry, Reply, Waiter, shielded};
+use super::{Engine, Entry, Reply, Waiter, convoy, shielded};
 use crate::clock::{Coarse, Exact, Now, Span, TICK};
 use crate::error::{Asked, Refusal};
 use crate::machine::{Address, Answer, Place, Verdict};
@@ -53,8 +53,12 @@ impl<'a, C: Lend> Checkout<'a, C> {
             };
             self.waiting = None;
             let (engine, site, since) = (self.engine, self.site, self.place.map(|it| it.since));
+            let now = Coarse::now();
+            if since.is_some() {
+                convoy::leave_queue(now);
+            }
             match reply {
-                Reply::Resource(entry) => match engine.lend(entry, site, Coarse::now(), since) {
+                Reply::Resource(entry) => match engine.lend(entry, site, now, since) {
                     Ok(loan) => return Poll::Ready(Ok(loan)),
                     Err(entry) => unfit = Some(entry),
                 },

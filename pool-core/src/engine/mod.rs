@@ -3,6 +3,7 @@
 
 mod checkin;
 mod checkout;
+mod convoy;
 mod entry;
 mod job;
 mod letter;

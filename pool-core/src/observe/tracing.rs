@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::{debug, field, info, warn};
 
-use crate::error::Chain;
+use crate::error::{Chain, HookError};
 use crate::event::Listener;
 use crate::{CheckoutFailure, CloseReason, ErrorKind, Event, EventKind, Limits};
 
@@ -38,11 +38,14 @@ fn log(event: &Event<'_>, slow: Duration) {
             debug!(target: "pinjam", pool, address, id, took = ?duration, "connection ready");
         }
         EventKind::ConnectionClosed { id, reason, error } => {
+            let hook_error = error.and_then(|error| error.downcast_ref());
+            let abandoned = matches!(hook_error, Some(HookError::Abandoned(_)));
             // Recorded as a string, so that a subscriber escapes whatever a server put in it.
             let text = error.map(|error| Chain(error).to_string());
             let (error, why) = (text.as_deref(), field::debug(reason));
             match reason {
-                CloseReason::ConnectFailed => {
+                // One cut short by its runtime's shutdown would be a false lead.
+                CloseReason::ConnectFailed if !abandoned => {
                     warn!(target: "pinjam", pool, address, id, error, "connect failed");
                 }
                 CloseReason::ValidateFailed | CloseReason::ResetFailed | CloseReason::Panicked => {

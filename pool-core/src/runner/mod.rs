@@ -39,6 +39,11 @@ pub(crate) enum Role {
 thread_local!(static ROLE: Cell<Role> = const { Cell::new(Role::Caller) });
 
 impl Role {
+    #[inline]
+    pub fn current() -> Self {
+        ROLE.get()
+    }
+
     /// Gives the role that the thread had.
     pub fn assume(self) -> Self {
         ROLE.replace(self)

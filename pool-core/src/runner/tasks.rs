@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
-use super::{ROLE, Role, Runner};
+use super::{Role, Runner};
 use crate::Connector;
 use crate::drive::Async;
 use crate::engine::Job;
@@ -35,7 +35,7 @@ impl Tasks {
     }
 
     fn callers_runtime(&self) -> Option<Handle> {
-        match ROLE.get() {
+        match Role::current() {
             _ if self.only_background => None,
             Role::BlockedCaller => None,
             Role::Timer => self.latest.lock().clone(),
