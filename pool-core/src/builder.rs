@@ -75,6 +75,7 @@ pub struct Builder<P: Assemble> {
     options: Options,
     label: String,
     listeners: Vec<Listener>,
+    pub(crate) is_observed: bool,
     background_runtime: bool,
 }
 
@@ -92,6 +93,7 @@ impl<P: Assemble> Builder<P> {
             options: options.beside::<P::Connector>(),
             label: label.to_owned(),
             listeners: Vec::new(),
+            is_observed: true,
             background_runtime: false,
         }
     }
@@ -129,7 +131,10 @@ impl<P: Assemble> Builder<P> {
             budget: self.options.budget(),
             read_only: self.options.switch(PoolOption::ReadOnly).unwrap_or(false),
             reset: self.options.switch(PoolOption::Reset).unwrap_or(true),
-            events: Events::new(&self.label, self.listeners, &limits),
+            events: match self.is_observed {
+                true => Events::new(&self.label, self.listeners, &limits),
+                false => Events::unheard(&self.label),
+            },
         };
         self.connector.configure(&settings)?;
         Ok(P::assemble(Parts {

@@ -139,6 +139,14 @@ impl Events {
         }
     }
 
+    pub(crate) fn unheard(label: &str) -> Self {
+        Self {
+            each_loan: false,
+            label: label.into(),
+            listeners: Arc::default(),
+        }
+    }
+
     /// The pool's name in errors, logs and metrics.
     pub fn label(&self) -> &str {
         &self.label

@@ -4,6 +4,7 @@
 //! needs this module.
 
 mod driver_pool;
+mod is_pool;
 mod isolation;
 mod password;
 mod place;
@@ -13,6 +14,7 @@ mod server_limits;
 pub use crate::error::Chain;
 pub use driver_pool::{Connections, DriverPool};
 pub(crate) use driver_pool::{HANDLE_ID, hide_handle};
+pub use is_pool::IsPool;
 pub use isolation::Isolation;
 pub use password::{Password, Secret};
 pub use place::{CallError, Held, Place};
@@ -26,4 +28,21 @@ pub fn acquire_at<'a, C: crate::Lend>(
     site: &'static std::panic::Location<'static>,
 ) -> impl Future<Output = Result<crate::Loan<C>, crate::Error>> + Send + 'a {
     pool.acquire_at(site, pool.engine().acquire_timeout)
+}
+
+/// [`acquire_at`], with `timeout` in place of `acquire_timeout`.
+pub fn acquire_within_at<'a, C: crate::Lend>(
+    pool: &'a crate::Lender<C>,
+    timeout: std::time::Duration,
+    site: &'static std::panic::Location<'static>,
+) -> impl Future<Output = Result<crate::Loan<C>, crate::Error>> + Send + 'a {
+    pool.acquire_at(site, timeout.into())
+}
+
+/// Keeps a pool that is only a part of an adapter out of the user's logs and metrics.
+pub fn unobserved<P: crate::builder::Assemble>(
+    mut builder: crate::Builder<P>,
+) -> crate::Builder<P> {
+    builder.is_observed = false;
+    builder
 }
