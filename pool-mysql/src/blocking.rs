@@ -3,14 +3,12 @@
 //! No step needs a timer or a task, so the caller's thread drives the socket itself. The runtime
 //! that opened the connection only tells it when a reply has come.
 
-use std::panic::Location;
-
 use mysql_async::Params;
 use mysql_async::prelude::FromRow;
-use pool_core::adapter::ServerLimits;
-use pool_core::block_on;
+use pool_core::adapter::{IsPool, ServerLimits};
+use pool_core::{Lend, block_on};
 
-use crate::{Error, Modes, Outcome, Query, Transaction};
+use crate::{Connection, Error, Modes, Outcome, PoolExt, Query, Transaction};
 
 /// A pool, a loan or a transaction whose calls block. Each has the errors of its namesake in
 /// [`Query`] or [`Transaction`].
@@ -71,19 +69,53 @@ impl<S: Calls> Blocking<S> {
     }
 }
 
-impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
-    /// Begins a transaction. On a pool, it keeps a loan until it ends.
-    #[doc(alias = "transaction")]
+impl<P: IsPool<Lends: Lend<Resource = Connection>>> Blocking<&P> {
+    /// The blocking form of [`PoolExt::begin`]. A loan has [`Connection::transaction_blocking`].
     #[track_caller]
-    pub fn begin(self) -> Result<Blocking<Transaction<'a>>, Error> {
+    pub fn begin(self) -> Result<Blocking<Transaction<'static>>, Error> {
         self.begin_with(Modes::new())
     }
 
-    /// Like [`begin`](Self::begin), with an isolation level or read-only.
+    /// The blocking form of [`PoolExt::begin_with`].
     #[track_caller]
-    pub fn begin_with(self, modes: impl Into<Modes>) -> Result<Blocking<Transaction<'a>>, Error> {
-        let held = block_on(self.0.target().begin(Location::caller(), modes.into()))?;
-        Ok(Blocking(Transaction::begun(held)))
+    pub fn begin_with(
+        self,
+        modes: impl Into<Modes>,
+    ) -> Result<Blocking<Transaction<'static>>, Error> {
+        block_on(self.0.lender().begin_with(modes)).map(Blocking)
+    }
+}
+
+impl Connection {
+    /// The blocking form of [`transaction`](Self::transaction). The loan is out of reach meanwhile:
+    ///
+    /// ```compile_fail,E0502
+    /// # use pool_mysql::{Error, MySql, Query};
+    /// # fn example(db: pool_core::Pool<MySql>) -> Result<(), Error> {
+    /// let mut conn = db.pinjam()?;
+    /// let tx = conn.transaction_blocking()?;
+    /// conn.blocking().execute("DELETE FROM items", ())?;
+    /// tx.commit()
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`transaction`](Self::transaction).
+    pub fn transaction_blocking(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
+        self.transaction_with_blocking(Modes::new())
+    }
+
+    /// The blocking form of [`transaction_with`](Self::transaction_with).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`transaction`](Self::transaction).
+    pub fn transaction_with_blocking(
+        &mut self,
+        modes: impl Into<Modes>,
+    ) -> Result<Blocking<Transaction<'_>>, Error> {
+        block_on(self.transaction_with(modes)).map(Blocking)
     }
 }
 

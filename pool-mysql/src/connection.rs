@@ -35,9 +35,7 @@ impl Connection {
         &mut self,
         modes: impl Into<Modes>,
     ) -> Result<Transaction<'_>, Error> {
-        self.session()
-            .begin(Scope::Loan, &modes.into().sql())
-            .await?;
+        self.session().begin(&modes.into().sql()).await?;
         Ok(Transaction::begun(Held::Given(self)))
     }
 

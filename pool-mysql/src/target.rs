@@ -62,7 +62,7 @@ impl<'a> Target<'a> {
         modes: Modes,
     ) -> Result<Held<'a, Connection>, Error> {
         let call = |held: Held<'a, Connection>| async move {
-            let begun = held.lock().await.begin(self.scope, &modes.sql()).await;
+            let begun = held.lock().await.begin(&modes.sql()).await;
             begun.map(|()| held).map_err(Error::unsent)
         };
         self.place.run(site, call).await

@@ -5,7 +5,6 @@ use std::ops::DerefMut;
 
 use mysql_async::Conn;
 use pool_core::adapter::{Held, Isolation, Place};
-use pool_core::block_on;
 use tokio::sync::MutexGuard;
 
 use crate::session::{COMMIT, ROLLBACK, Scope};
@@ -159,10 +158,10 @@ impl Query for Transaction<'_> {
 
 impl Drop for Transaction<'_> {
     fn drop(&mut self) {
-        if !self.is_over {
-            // Only a blocking transaction shares its connection, with threads that will finish.
-            let session = self.held.try_lock();
-            let mut session = session.unwrap_or_else(|| block_on(self.held.lock()));
+        // Only a call that was leaked can hold the lock, and then the loan's return rolls back.
+        if !self.is_over
+            && let Some(mut session) = self.held.try_lock()
+        {
             session.undo(self.rollback_sql());
         }
     }

@@ -124,8 +124,8 @@ impl Session {
         (self.step(urgency(sql), |wire| wire.batch(sql.to_owned()))).await
     }
 
-    pub async fn begin(&mut self, scope: Scope, sql: &str) -> Result<(), Error> {
-        self.enter(scope).await?;
+    pub async fn begin(&mut self, sql: &str) -> Result<(), Error> {
+        self.enter(Scope::Loan).await?;
         // The server would commit the open one without a word.
         if self.in_transaction() {
             return Err(Error::already_in_transaction());

@@ -19,8 +19,8 @@ fn threads_need_no_runtime() {
             });
         }
     });
-    let conn = db.pinjam().unwrap();
-    let mut transaction = conn.blocking().begin().unwrap();
+    let mut conn = db.pinjam().unwrap();
+    let mut transaction = conn.transaction_blocking().unwrap();
     transaction.execute("UPDATE t SET n = n + 1", ()).unwrap();
     transaction
         .savepoint()
@@ -28,7 +28,8 @@ fn threads_need_no_runtime() {
         .batch_execute("DELETE FROM t")
         .unwrap();
     transaction.commit().unwrap();
-    db.blocking()
+    std::sync::Arc::new(db)
+        .blocking()
         .begin()
         .unwrap()
         .batch_execute("DELETE FROM t")
