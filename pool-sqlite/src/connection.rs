@@ -20,7 +20,7 @@ use crate::{Error, Session, Site};
 pub struct Connection {
     /// Each job holds a reference, so the only one is proof that none is left.
     session: Arc<Mutex<Session>>,
-    control: Arc<Control>,
+    pub(crate) control: Arc<Control>,
     worker: Worker,
     calls: AtomicU64,
 }
@@ -102,11 +102,6 @@ impl Connection {
         })?;
         let outcome = watch_for(&mut pending.answer).await.map_err(Error::other)?;
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
-    }
-
-    /// Has the transaction at `level` rolled back before the next call, or when the loan ends.
-    pub(crate) fn abandon(&self, level: usize) {
-        self.control.abandon(level);
     }
 
     /// Makes a next call, without waiting for it.

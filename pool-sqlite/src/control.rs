@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::panic::Location;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -37,6 +37,8 @@ pub(crate) struct Control {
     is_wal: OnceLock<bool>,
     /// Whether `state.turn` is there, to spare reads the lock.
     has_turn: AtomicBool,
+    /// The microseconds that the next write has already waited.
+    waited: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -62,6 +64,7 @@ impl Control {
             abandoned: AtomicUsize::new(usize::MAX),
             is_wal: OnceLock::new(),
             has_turn: AtomicBool::new(false),
+            waited: AtomicU64::new(0),
             state: Mutex::default(),
         });
         let watched = Arc::clone(&control);
@@ -143,7 +146,25 @@ impl Control {
         self.has_turn.load(Relaxed)
     }
 
+    /// Counts `waited` against the next wait, which is for the same write.
+    #[inline]
+    pub fn set_waited(&self, waited: Duration) {
+        self.waited.store(waited.as_micros() as u64, Relaxed);
+    }
+
+    fn start_of_wait(&self) -> Instant {
+        Instant::now() - Duration::from_micros(self.waited.swap(0, Relaxed))
+    }
+
+    /// Waits for the turn, ahead of a statement that writes.
     pub fn take_turn(&self) -> Result<(), Error> {
+        let since = self.start_of_wait();
+        self.wait_for_turn(since)?;
+        self.set_waited(since.elapsed());
+        Ok(())
+    }
+
+    fn wait_for_turn(&self, since: Instant) -> Result<(), Error> {
         if self.is_wal.get().is_none() {
             return Ok(());
         }
@@ -155,7 +176,9 @@ impl Control {
                 Err(cancelled) => Poll::Ready(Err(cancelled)),
             }
         });
-        let turn = self.writers.take_turn(site.unwrap_or(Location::caller()));
+        let turn = self
+            .writers
+            .take_turn(since, site.unwrap_or(Location::caller()));
         let turn = block_on(or(turn, cancelled))?;
         self.state.lock().turn = Some(turn);
         self.has_turn.store(true, Relaxed);
@@ -172,16 +195,16 @@ impl Control {
     /// the queue here. One that has the turn is kept out by someone who does not queue, such as
     /// another process, and can only poll.
     fn wait_for_lock(&self, attempts: i32) -> bool {
-        if attempts == 0 {
-            self.state.lock().locked_out_since = Some(Instant::now());
-        }
+        let since = match &mut self.state.lock().locked_out_since {
+            Some(since) if attempts > 0 => *since,
+            stale => *stale.insert(self.start_of_wait()),
+        };
         // With any other journal this may be a commit, for which the turn's holder is waiting.
         if self.is_wal.get() == Some(&true) && !self.has_turn() {
-            return self.take_turn().is_ok();
+            return self.wait_for_turn(since).is_ok();
         }
         std::thread::sleep(Duration::from_millis(1));
-        let since = self.state.lock().locked_out_since;
-        !self.is_cancelled() && since.is_some_and(|since| since.elapsed() < self.writers.patience)
+        !self.is_cancelled() && !self.writers.time_left(since).is_zero()
     }
 }
 

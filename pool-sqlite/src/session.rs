@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::Duration;
 
 use pool_core::Returned;
 use rusqlite::fallible_iterator::FallibleIterator;
@@ -178,6 +179,7 @@ impl Session {
             }
         }
         let result = run(statement);
+        self.control.set_waited(Duration::ZERO);
         self.release_turn_if_done();
         Ok(result?)
     }
@@ -288,6 +290,7 @@ impl Session {
 
     #[inline]
     pub(crate) fn on_return(&mut self) -> Returned {
+        self.control.set_waited(Duration::ZERO);
         if self.exposed.get() {
             self.undo_exposure();
         }

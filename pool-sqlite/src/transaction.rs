@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::panic::Location;
 
-use pool_core::adapter::Held;
+use pool_core::adapter::{Held, IsPool};
 use pool_core::{Lend, Lender};
 
 use crate::writers::{Intent, Lease};
@@ -88,6 +88,36 @@ impl Connection {
     ) -> impl Future<Output = Result<Transaction<'_>, Error>> + Send {
         Transaction::start(Held::Given(self), 0, Intent::Read, Location::caller())
     }
+
+    /// The blocking form of [`transaction`](Self::transaction). The loan is out of reach meanwhile:
+    ///
+    /// ```compile_fail,E0502
+    /// # use pinjam::sqlite::{Error, Query, Sqlite};
+    /// # fn example(db: pinjam::blocking::Pool<Sqlite>) -> Result<(), Error> {
+    /// let mut conn = db.pinjam()?;
+    /// let tx = conn.transaction_blocking()?;
+    /// conn.blocking().execute("delete from notes", ())?;
+    /// tx.commit()
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`transaction`](Self::transaction).
+    #[track_caller]
+    pub fn transaction_blocking(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
+        Blocking::start(Held::Given(self), 0, Intent::Write, Location::caller())
+    }
+
+    /// The blocking form of [`read_transaction`](Self::read_transaction).
+    ///
+    /// # Errors
+    ///
+    /// If SQLite refuses.
+    #[track_caller]
+    pub fn read_transaction_blocking(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
+        Blocking::start(Held::Given(self), 0, Intent::Read, Location::caller())
+    }
 }
 
 impl<'a> Transaction<'a> {
@@ -167,35 +197,18 @@ impl<'a> Transaction<'a> {
 
 type Ending = fn(&mut Session, usize) -> Result<(), Error>;
 
-impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
-    /// Waits for the turn to write, and starts a transaction, on a pool or on a loan.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`PoolExt`], or if the loan is already in a transaction.
-    #[doc(alias = "transaction")]
+#[allow(clippy::missing_errors_doc, reason = "they are those of `PoolExt`")]
+impl<P: IsPool<Lends: Lend<Resource = Connection> + AsRef<Sqlite>>> Blocking<&P> {
+    /// The blocking form of [`PoolExt::begin`]. A loan has [`Connection::transaction_blocking`].
     #[track_caller]
-    pub fn begin(self) -> Result<Blocking<Transaction<'a>>, Error> {
-        self.begin_to(Intent::Write)
+    pub fn begin(self) -> Result<Blocking<Transaction<'static>>, Error> {
+        Blocking::on_pool(self.0.lender(), Intent::Write)
     }
 
-    /// Starts a transaction that only reads, from one snapshot, beside any writer.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`begin`](Self::begin).
+    /// The blocking form of [`PoolExt::begin_read`].
     #[track_caller]
-    pub fn begin_read(self) -> Result<Blocking<Transaction<'a>>, Error> {
-        self.begin_to(Intent::Read)
-    }
-
-    #[track_caller]
-    fn begin_to(self, intent: Intent) -> Result<Blocking<Transaction<'a>>, Error> {
-        let held = match self.0.target() {
-            Target::Pool(pool) => Held::Loan(Box::new(Lease::take_blocking(pool, intent)?)),
-            Target::Connection(connection) => Held::Given(connection),
-        };
-        Blocking::start(held, 0, intent, Location::caller())
+    pub fn begin_read(self) -> Result<Blocking<Transaction<'static>>, Error> {
+        Blocking::on_pool(self.0.lender(), Intent::Read)
     }
 }
 
@@ -228,6 +241,15 @@ impl<'a> Blocking<Transaction<'a>> {
     /// The blocking form of [`Transaction::rollback`].
     pub fn rollback(self) -> Result<(), Error> {
         self.end(Session::roll_back)
+    }
+
+    #[track_caller]
+    fn on_pool<C>(pool: &Lender<C>, intent: Intent) -> Result<Self, Error>
+    where
+        C: Lend<Resource = Connection> + AsRef<Sqlite>,
+    {
+        let lease = Lease::take_blocking(pool, intent)?;
+        Self::start(Held::Loan(Box::new(lease)), 0, intent, Location::caller())
     }
 
     fn start(
@@ -275,7 +297,7 @@ impl Drop for Transaction<'_> {
         if self.ended {
             return;
         }
-        self.abandon(self.level);
+        self.control.abandon(self.level);
         // Any next call rolls it back, and so does the return of the loan.
         if self.blocks
             && let Some(mut session) = self.try_lock()

@@ -6,27 +6,29 @@
 //! readers. The order is always lobby, connection, turn, so these waits cannot form a cycle.
 //!
 //! Each queue is a pool of one token. That brings order of arrival, deadlines, cancel safety, and
-//! errors that name the holder.
+//! errors that name the holder. All the waits of one statement share one `acquire_timeout`.
 
 use std::convert::Infallible;
 use std::ops::Deref;
 use std::panic::Location;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
-use pool_core::adapter::acquire_at;
+use pool_core::adapter::{acquire_at, acquire_within_at, unobserved};
 use pool_core::blocking::{Connector, Pool};
-use pool_core::{ConfigError, Lend, Lender, Loan, Returned, Settings, TimeLimit, block_on};
+use pool_core::{
+    CheckoutFailure, ConfigError, EventKind, Events, Lend, Lender, Loan, Returned, Settings,
+    TimeLimit, block_on,
+};
 
 use crate::{Connection, Error, Site, Sqlite};
 
 pub(crate) struct Writers {
     lobby: Pool<Token>,
     turn: Pool<Token>,
-    /// The limit on each wait.
-    pub patience: Duration,
+    patience: Duration,
+    /// Those of the user's pool.
+    events: Events,
 }
 
 /// The right to write.
@@ -36,10 +38,9 @@ impl Writers {
     pub fn new(settings: &Settings) -> Result<Self, ConfigError> {
         let (label, limits) = (settings.events.label(), &settings.limits);
         let queue = |name: &str| {
-            Pool::builder(Token)
+            unobserved(Pool::builder(Token))
                 .label(format!("{label}/{name}"))
                 .max_size(1)
-                .acquire_timeout(limits.acquire_timeout)
                 .validate_after(TimeLimit::Never)
                 .idle_timeout(TimeLimit::Never)
                 .max_lifetime(TimeLimit::Never)
@@ -53,11 +54,40 @@ impl Writers {
             lobby: lobby.build()?,
             turn: queue("write-lock").build()?,
             patience: limits.acquire_timeout.duration().unwrap_or(Duration::MAX),
+            events: settings.events.clone(),
         })
     }
 
-    pub async fn take_turn(&self, site: Site) -> Result<Turn, Error> {
-        Ok(acquire_at(&self.turn, site).await?)
+    /// How much longer one may wait who has waited `since` then.
+    pub fn time_left(&self, since: Instant) -> Duration {
+        self.patience.saturating_sub(since.elapsed())
+    }
+
+    pub async fn take_turn(&self, since: Instant, site: Site) -> Result<Turn, Error> {
+        self.pass(&self.turn, since, site).await
+    }
+
+    /// Waits in one queue. A failure is reported as a checkout of the user's pool.
+    async fn pass(
+        &self,
+        queue: &Pool<Token>,
+        since: Instant,
+        site: Site,
+    ) -> Result<Loan<Token>, Error> {
+        let passed = acquire_within_at(queue, self.time_left(since), site).await;
+        if let Err(error) = &passed {
+            let (reason, duration) = (CheckoutFailure::Error(error.kind()), since.elapsed());
+            (self.events).emit(None, EventKind::CheckoutStarted { site });
+            (self.events).emit(
+                None,
+                EventKind::CheckoutFailed {
+                    reason,
+                    site,
+                    duration,
+                },
+            );
+        }
+        Ok(passed?)
     }
 }
 
@@ -73,60 +103,38 @@ pub(crate) struct Lease<C: Lend> {
     /// Dropped first, so that the next writer finds it idle.
     loan: Loan<C>,
     _pass: Option<Loan<Token>>,
-    _stand_back: Option<StandBack>,
-}
-
-/// Has a thread that queued for its loan offer its core to others, once the loan is back.
-///
-/// Where threads outnumber cores, the connections are with threads that are not running. One that
-/// asked again at once would queue behind them, and so would each of them, at a context switch for
-/// every call. Letting them finish first empties the queue.
-struct StandBack;
-
-impl Drop for StandBack {
-    fn drop(&mut self) {
-        std::thread::yield_now();
-    }
 }
 
 impl<C: Lend<Resource = Connection> + AsRef<Sqlite>> Lease<C> {
     /// Borrows from `pool`, by way of the lobby if that is to write.
     pub async fn take(pool: &Lender<C>, intent: Intent, site: Site) -> Result<Self, Error> {
-        let mut _pass = None;
-        if intent == Intent::Write {
-            let lobby = &pool.connector().as_ref().database()?.writers.lobby;
-            let admitted = async { acquire_at(lobby, site).await.map(Some) };
-            let closed = async {
-                pool.closed().await;
-                Ok(None)
-            };
-            _pass = or(admitted, closed).await?;
+        if intent == Intent::Read {
+            let loan = acquire_at(pool, site).await?;
+            return Ok(Self { loan, _pass: None });
         }
-        let loan = acquire_at(pool, site).await?;
-        Ok(Self {
-            loan,
-            _pass,
-            _stand_back: None,
-        })
+        let (writers, since) = (
+            &pool.connector().as_ref().database()?.writers,
+            Instant::now(),
+        );
+        let admitted = async { writers.pass(&writers.lobby, since, site).await.map(Some) };
+        let closed = async {
+            pool.closed().await;
+            Ok(None)
+        };
+        let _pass = or(admitted, closed).await?;
+        let loan = acquire_within_at(pool, writers.time_left(since), site).await?;
+        loan.control.set_waited(since.elapsed());
+        Ok(Self { loan, _pass })
     }
 
     #[track_caller]
     #[inline]
     pub fn take_blocking(pool: &Lender<C>, intent: Intent) -> Result<Self, Error> {
         match intent {
-            Intent::Read => {
-                let mut asking = pin!(pool.acquire());
-                let at_once = (asking.as_mut()).poll(&mut Context::from_waker(Waker::noop()));
-                let (loan, _stand_back) = match at_once {
-                    Poll::Ready(loan) => (loan?, None),
-                    Poll::Pending => (block_on(asking)?, Some(StandBack)),
-                };
-                Ok(Self {
-                    loan,
-                    _pass: None,
-                    _stand_back,
-                })
-            }
+            Intent::Read => Ok(Self {
+                loan: pool.pinjam()?,
+                _pass: None,
+            }),
             Intent::Write => block_on(Self::take(pool, intent, Location::caller())),
         }
     }

@@ -104,16 +104,18 @@ async fn only_what_is_committed_at_every_level_is_kept() -> Result<(), Error> {
     tx.savepoint()?
         .execute("insert into items values (-4)", ())?;
     tx.execute("insert into items values (3)", ())?;
-    assert_eq!(
-        tx.get_ref().blocking().begin().unwrap_err().kind(),
-        ErrorKind::Refused
-    );
     tx.commit()?;
 
     add(&db.begin().await?, -5).await?;
     db.blocking()
         .begin()?
         .execute("insert into items values (-6)", ())?;
+    let mut conn = db.pinjam()?;
+    conn.transaction_blocking()?
+        .execute("insert into items values (-7)", ())?;
+    let refused = (conn.read_transaction_blocking()?).execute("delete from items", ());
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Refused);
+    drop(conn);
     assert_eq!(items(&db), [1, 2, 3]);
     let stats = db.stats();
     assert_eq!((stats.returned_in_transaction, stats.created), (0, 1));

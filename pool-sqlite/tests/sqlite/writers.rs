@@ -1,10 +1,12 @@
 //! Writers wait their turn, and readers run beside them.
 
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use futures_lite::future::poll_once;
 use pinjam::prelude::*;
 use pinjam::sqlite::{Error, ErrorKind, Session, Sqlite};
+use pinjam::{CheckoutFailure, EventKind};
 
 use crate::{Db, File, SCHEMA, items, number};
 
@@ -122,6 +124,49 @@ fn a_writer_that_waits_too_long_is_told_who_is_writing() -> Result<(), Error> {
             "{error}"
         );
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn all_the_waits_of_one_write_share_one_deadline() -> Result<(), Error> {
+    const LIMIT: Duration = Duration::from_secs(3);
+    let file = File::new();
+    let db = file.builder().acquire_timeout(LIMIT).build().unwrap();
+    // First it waits behind another writer, and then for a loan's turn or another process's lock.
+    for is_ours in [true, false] {
+        let (mut conn, outsider) = (db.acquire().await?, file.outsider());
+        let mut _writing = None;
+        match is_ours {
+            true => _writing = Some(conn.transaction().await?),
+            false => outsider.execute_batch("begin immediate")?,
+        }
+        let started = Instant::now();
+        let ahead = tokio::time::timeout(LIMIT * 5 / 6, db.begin());
+        let (_, behind) = tokio::join!(biased; ahead, db.begin());
+        let waited = started.elapsed();
+        assert!(behind.is_err());
+        assert!((LIMIT..LIMIT * 5 / 3).contains(&waited), "{waited:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_writer_that_gives_up_is_reported_under_the_pools_own_label() -> Result<(), Error> {
+    let (file, (report, reports)) = (File::new(), mpsc::channel());
+    let builder = file.builder().label("notes").max_waiters(0);
+    let builder = builder.on_event(move |event| {
+        if let EventKind::CheckoutFailed { reason, .. } = event.kind {
+            report.send((event.pool.to_owned(), reason)).unwrap();
+        }
+    });
+    let db = builder.build().unwrap();
+    let _writing = db.blocking().begin()?;
+    db.blocking().begin().unwrap_err();
+    let reason = CheckoutFailure::Error(pinjam::ErrorKind::QueueFull);
+    assert_eq!(
+        Vec::from_iter(reports.try_iter()),
+        [("notes".into(), reason)]
+    );
     Ok(())
 }
 
