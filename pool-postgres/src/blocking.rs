@@ -8,7 +8,7 @@ use pool_core::adapter::ServerLimits;
 use pool_core::block_on;
 use tokio_postgres::Row;
 
-use crate::{CopyIn, CopyOut, Error, Modes, Params, Query, Rows, Transaction};
+use crate::{Connection, CopyIn, CopyOut, Error, Modes, Params, PoolExt, Query, Rows, Transaction};
 
 /// A pool, loan, transaction, stream or COPY whose calls block the thread. They need no runtime.
 ///
@@ -68,22 +68,57 @@ impl<T: Deref<Target: Query>> Blocking<T> {
     }
 }
 
-impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
-    /// Starts a transaction: on a pool with a loan of its own, and on a loan with that loan.
-    #[doc(alias = "transaction")]
+impl<P: Deref<Target: PoolExt>> Blocking<&P> {
+    /// See [`PoolExt::begin`]. A loan has [`Connection::transaction_blocking`].
     #[track_caller]
-    pub fn begin(self) -> Result<Blocking<Transaction<'a>>, Error> {
+    pub fn begin(self) -> Result<Blocking<Transaction<'static>>, Error> {
         self.begin_with(Modes::new())
     }
 
-    /// Like [`begin`](Self::begin), with an [`Isolation`](crate::Isolation) or other modes.
+    /// See [`PoolExt::begin_with`].
     #[track_caller]
-    pub fn begin_with(self, modes: impl Into<Modes>) -> Result<Blocking<Transaction<'a>>, Error> {
-        let modes = modes.into();
-        let start = |held| Transaction::start(held, modes);
-        block_on(self.0.target().run(start)).map(Blocking)
+    pub fn begin_with(
+        self,
+        modes: impl Into<Modes>,
+    ) -> Result<Blocking<Transaction<'static>>, Error> {
+        block_on(self.0.begin_with(modes)).map(Blocking)
+    }
+}
+
+impl Connection {
+    /// [`transaction`](Self::transaction) for a thread. Until it ends, the loan cannot be used.
+    ///
+    /// ```compile_fail,E0502
+    /// # use pinjam::{postgres::*, prelude::*};
+    /// # fn example(db: pinjam::Pool<Postgres>) -> Result<(), Error> {
+    /// let mut conn = db.pinjam()?;
+    /// let tx = conn.transaction_blocking()?;
+    /// conn.blocking().execute("delete from sessions", &[])?;
+    /// tx.commit()
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If one is already open, or the connection is lost.
+    pub fn transaction_blocking(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
+        self.transaction_with_blocking(Modes::new())
     }
 
+    /// [`transaction_with`](Self::transaction_with) for a thread.
+    ///
+    /// # Errors
+    ///
+    /// Also if the server refuses the modes.
+    pub fn transaction_with_blocking(
+        &mut self,
+        modes: impl Into<Modes>,
+    ) -> Result<Blocking<Transaction<'_>>, Error> {
+        block_on(self.transaction_with(modes)).map(Blocking)
+    }
+}
+
+impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
     /// See [`Query::query_stream`].
     #[track_caller]
     pub fn query_stream(self, sql: &str, params: &Params<'_>) -> Result<Blocking<Rows<'a>>, Error> {

@@ -146,8 +146,9 @@ fn a_thread_needs_no_runtime() -> Result<(), Error> {
     savepoint.rollback()?;
     tx.commit()?;
 
-    let conn = db.pinjam()?;
-    conn.blocking().begin()?.batch_execute("delete from t")?;
+    let mut conn = db.pinjam()?;
+    conn.transaction_blocking()?
+        .batch_execute("delete from t")?;
     let rows = conn
         .blocking()
         .query_stream("select id from t order by id", &[])?;
