@@ -177,7 +177,7 @@ impl fmt::Display for Cause {
             Self::Provider(error) => write!(f, "the password provider failed: {error}"),
             Self::Handshake(error) => write!(f, "the TLS handshake failed: {error}"),
             Self::Driver(error) => match (error.as_db_error(), error.source()) {
-                (Some(said), _) => write!(f, "{} ({})", said.message(), said.code().code()),
+                (Some(said), _) => write!(f, "{said} (SQLSTATE {})", said.code().code()),
                 (None, Some(source)) => write!(f, "{error}: {source}"),
                 (None, None) => error.fmt(f),
             },

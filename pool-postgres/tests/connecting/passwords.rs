@@ -39,8 +39,10 @@ async fn a_wrong_password_fails_after_one_attempt_and_is_shown_nowhere() {
     let words = refusal(&db).await;
     assert_says(
         &words,
-        "password authentication failed for user \"pinjam\" (28P01)",
+        "password authentication failed for user \"pinjam\" (SQLSTATE 28P01)",
     );
+    let message = words.lines().next().unwrap();
+    assert_eq!(message.matches("authentication").count(), 1, "{message}");
     assert_eq!(proxy.accepted(), 1);
 
     testkit::wait_until("the failure is reported", || {
