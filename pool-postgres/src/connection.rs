@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -34,6 +35,8 @@ pub struct Connection {
     pub(crate) marker: Box<str>,
     pub(crate) cache: Option<Mutex<Cache>>,
     pub(crate) borrower: Borrower,
+    /// When the latest loan ended.
+    pub(crate) returned: Instant,
     pub(crate) cancel_rights: Arc<CancelRights>,
 }
 
@@ -67,8 +70,8 @@ pub(crate) struct Borrower {
     pub ending: AtomicBool,
     /// Whether a stream or a COPY has the connection to itself.
     pub streaming: AtomicBool,
-    /// Whether names may stand for other tables than those of the cached statements.
-    pub rebound_names: AtomicBool,
+    /// Whether SQL may mean something else than it does in the cached statements.
+    pub shifted_meaning: AtomicBool,
 }
 
 impl Borrower {
@@ -132,11 +135,11 @@ impl Connection {
         }
         self.borrower.open_calls.fetch_add(1, Relaxed);
         self.borrower.ending.store(false, Relaxed);
-        let rebound = &self.borrower.rebound_names;
+        let shifted = &self.borrower.shifted_meaning;
         if let Some(cache) = &self.cache
-            && sql::may_rebind_names(sql)
+            && sql::may_shift_meaning(sql)
         {
-            rebound.store(true, Relaxed);
+            shifted.store(true, Relaxed);
             if !self.pool.resets {
                 cache.lock().clear();
             }
@@ -147,7 +150,7 @@ impl Connection {
             may_use_cache: seen.at_baseline
                 && !seen.tainted
                 && !seen.plans_in_doubt
-                && !rebound.load(Relaxed),
+                && !shifted.load(Relaxed),
         })
     }
 
@@ -182,7 +185,7 @@ impl Connection {
             Some(Death::ResetFailed(why)) => lost(&format!(
                 "the connection was closed, as its reset failed: {why}"
             )),
-            Some(Death::Silent) => lost("the connection was closed, as its reset got no answer"),
+            Some(Death::Silent) => lost("the connection was closed, as the server fell silent"),
             Some(Death::Garbled) => lost("the connection was closed, as it broke the protocol"),
             Some(Death::Closed) | None => error.into(),
         };

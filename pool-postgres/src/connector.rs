@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use pool_core::{ConfigError, Connector, Lend, Returned, Settings};
@@ -100,9 +100,12 @@ impl Lend for Postgres {
     }
 
     fn is_broken(&self, connection: &mut Connection) -> bool {
-        // What `setup` makes of names is the same for every borrower.
-        *connection.borrower.rebound_names.get_mut() = false;
-        connection.is_spent(&connection.link.tap.lock().seen)
+        // What `setup` makes SQL mean is the same for every borrower.
+        *connection.borrower.shifted_meaning.get_mut() = false;
+        let mut tap = connection.link.tap.lock();
+        // A pooler may keep a client waiting for a session, and that is no silence.
+        tap.may_probe = connection.server.pooler.is_none();
+        connection.is_spent(&tap.seen)
     }
 
     fn in_transaction(&self, connection: &Connection) -> bool {
@@ -111,6 +114,7 @@ impl Lend for Postgres {
 
     fn on_return(&self, connection: &mut Connection) -> Returned {
         let left_nothing = std::mem::take(&mut connection.borrower).left_nothing();
+        connection.returned = Instant::now();
         let was_cancelled = connection.cancel_rights.end_loan();
         let mut tap = connection.link.tap.lock();
         let seen = &tap.seen;
@@ -181,6 +185,7 @@ impl Connector for Postgres {
             marker: marker.into(),
             cache: None,
             borrower: Borrower::default(),
+            returned: Instant::now(),
             cancel_rights: Arc::default(),
             pool,
         };

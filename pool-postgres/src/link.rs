@@ -20,9 +20,7 @@ use crate::tap::{Death, Tap, Wait};
 /// A reset waits for a request to share its write with for between one and two of these.
 const HOLD: Duration = Duration::from_millis(5);
 /// The room that each read of the socket has at least.
-const READ_SIZE: usize = 16 * 1024;
-/// After reading this much without a wait, the task lets others run: the cancel for one.
-const TURN: usize = 128 * 1024;
+const READ_SIZE: usize = 128 * 1024;
 /// The backlog at which the driver has to wait.
 const WRITE_LIMIT: usize = 64 * 1024;
 
@@ -39,7 +37,6 @@ pub(crate) struct Tapped {
     /// `None` only in the drop, which sends the socket on to whoever closes the connection.
     socket: Option<(Socket, oneshot::Sender<Socket>)>,
     received: BytesMut,
-    read_this_turn: usize,
     sending: BytesMut,
 }
 
@@ -54,7 +51,6 @@ impl Tapped {
             link: Arc::clone(&link),
             socket: Some((socket, heir)),
             received: BytesMut::new(),
-            read_this_turn: 0,
             sending: BytesMut::new(),
         };
         (stream, (link, remains))
@@ -99,16 +95,10 @@ impl AsyncRead for Tapped {
                 return Poll::Ready(Ok(()));
             }
             drop(tap);
-            let read_so_far = std::mem::take(&mut this.read_this_turn);
-            if read_so_far >= TURN {
-                ready!(pin!(tokio::task::yield_now()).poll(context));
-            }
             this.received.reserve(READ_SIZE);
             let mut socket = socket(&mut this.socket);
             let read = ready!(pin!(socket.read_buf(&mut this.received)).poll(context));
-            if let Ok(length @ 1..) = read {
-                this.read_this_turn = read_so_far + length;
-            } else {
+            if !matches!(read, Ok(1..)) {
                 let mut tap = this.link.tap.lock();
                 tap.die(Death::Closed);
                 // An error from the server, withheld until now, says more than the socket's.
@@ -164,7 +154,7 @@ impl Drop for Tapped {
     }
 }
 
-/// Runs a connection until it ends. `patience` bounds the wait for a reset that went alone.
+/// Runs a connection until it ends. `patience` bounds each [`Wait::Reply`].
 pub(crate) async fn drive(
     mut connection: dial::Connection<Tapped>,
     link: Arc<Link>,

@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 use std::pin::pin;
+use std::time::Instant;
 
 use futures_util::TryStreamExt;
 use pool_core::adapter::{Place, ServerLimits};
@@ -242,9 +243,10 @@ impl<C: Lend<Resource = Connection>> PoolExt for Lender<C> {
         &self,
         modes: impl Into<Modes>,
     ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
-        let modes = modes.into();
-        self.target()
-            .run(move |held| Transaction::start(held.into_loan().expect("a pool lends"), modes))
+        let (modes, asked) = (modes.into(), Instant::now());
+        self.target().run(move |held| {
+            Transaction::lent(held.into_loan().expect("a pool lends"), modes, asked)
+        })
     }
 
     fn listen(

@@ -123,9 +123,18 @@ pub(crate) fn names_a_moment(sql: &str) -> bool {
     })
 }
 
-/// Whether `sql` may change what the names in later statements stand for, by moving the search path
-/// or making a temporary object. Quoted text counts, since it may be a `DO` block.
-pub(crate) fn may_rebind_names(sql: &str) -> bool {
+/// Whether `sql` may change what later statements mean: by making a temporary object, or by a
+/// setting that the server does not report. Quoted text counts, since it may be a `DO` block.
+pub(crate) fn may_shift_meaning(sql: &str) -> bool {
+    const NAMES: [&str; 7] = [
+        "pg_temp",
+        "search_path",
+        "array_nulls",
+        "lc_monetary",
+        "timezone_abbreviations",
+        "transform_null_equals",
+        "xmloption",
+    ];
     const BEFORE: [&str; 5] = ["create", "replace", "into", "local", "global"];
     let is_any = |word: &[u8], names: &[&str]| {
         (names.iter()).any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
@@ -134,8 +143,7 @@ pub(crate) fn may_rebind_names(sql: &str) -> bool {
     let mut previous = &b""[..];
     words.filter(|word| !word.is_empty()).any(|word| {
         let before = std::mem::replace(&mut previous, word);
-        is_any(word, &["search_path", "pg_temp"])
-            || is_any(word, &["temp", "temporary"]) && is_any(before, &BEFORE)
+        is_any(word, &NAMES) || is_any(word, &["temp", "temporary"]) && is_any(before, &BEFORE)
     })
 }
 
@@ -323,11 +331,11 @@ mod tests {
     }
 
     #[test]
-    fn a_column_called_temp_rebinds_no_name() {
-        assert!(may_rebind_names(
+    fn a_column_called_temp_shifts_no_meaning() {
+        assert!(may_shift_meaning(
             "do $$ begin CREATE\nTemp table t (); end $$"
         ));
-        assert!(!may_rebind_names(
+        assert!(!may_shift_meaning(
             "select temp, attempt from my_search_path"
         ));
     }

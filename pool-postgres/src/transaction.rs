@@ -3,11 +3,12 @@
 use std::fmt;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use pool_core::adapter::Isolation;
 
 use crate::target::Held;
-use crate::{Connection, Error, ErrorKind};
+use crate::{Connection, Error, ErrorKind, tap};
 
 /// The modes of a transaction. What is not set is the server's default.
 ///
@@ -117,7 +118,19 @@ impl Connection {
 }
 
 impl<'a> Transaction<'a> {
-    pub(crate) async fn start(held: Held<'a>, modes: Modes) -> Result<Self, Error> {
+    /// Starts one on a new loan, for a caller who has waited since `asked`.
+    ///
+    /// The round trip of a `BEGIN` shows that the modes are allowed and the session lives, while a
+    /// pool can still try another. A connection that was at work during the wait needs no such proof.
+    pub(crate) async fn lent(held: Held<'a>, modes: Modes, asked: Instant) -> Result<Self, Error> {
+        if modes == Modes::new() && held.returned > asked && held.link.tap.lock().holds_reset() {
+            held.enqueue(&[&held.marker, tap::BEGIN].concat());
+            return Ok(Self::new(held, 0));
+        }
+        Self::start(held, modes).await
+    }
+
+    async fn start(held: Held<'a>, modes: Modes) -> Result<Self, Error> {
         if held.in_transaction() {
             let text = "a transaction is already open on this connection; use `savepoint`";
             return Err(Error::new(ErrorKind::Refused, text));
@@ -131,14 +144,18 @@ impl<'a> Transaction<'a> {
             })
     }
 
-    async fn open(held: Held<'a>, depth: usize, sql: &str) -> Result<Self, Error> {
-        let call = held.begin_call(sql)?;
-        // Made first, so that it rolls back if this future is dropped.
-        let transaction = Self {
+    fn new(held: Held<'a>, depth: usize) -> Self {
+        Self {
             held,
             depth,
             ended: false,
-        };
+        }
+    }
+
+    async fn open(held: Held<'a>, depth: usize, sql: &str) -> Result<Self, Error> {
+        let call = held.begin_call(sql)?;
+        // Made first, so that it rolls back if this future is dropped.
+        let transaction = Self::new(held, depth);
         transaction.end(call, transaction.client.batch_execute(sql).await)?;
         Ok(transaction)
     }

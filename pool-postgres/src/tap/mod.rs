@@ -19,6 +19,17 @@
 //!
 //! The driver sees none of the reset's replies. If one is an error, the tap is dead for good.
 //!
+//! # BEGIN
+//!
+//! While a reset is held, a transaction may start with the marker and [`BEGIN`] after it. The tap
+//! answers that too, and puts the statement behind the same fence, in front of the next request.
+//!
+//! # The probe
+//!
+//! A request may take any time, so silence after it says nothing. A loan's first request therefore
+//! has a *probe* in front, which the server answers at once. That costs the server a write, so it
+//! is left out where a statement runs on a connection that has only just answered.
+//!
 //! # COPY
 //!
 //! The driver sends a Sync both before and after the data of a COPY IN. The server ignores the
@@ -39,6 +50,10 @@ use bytes::BytesMut;
 
 use crate::sql::Purpose;
 pub(crate) use script::Script;
+use wire::Message;
+
+/// After the marker's text, this asks for a transaction and does not end the loan.
+pub(crate) const BEGIN: &str = ", begin";
 
 pub(crate) struct Tap {
     /// Bytes for the socket.
@@ -65,12 +80,17 @@ pub(crate) struct Tap {
     /// Whether anything has run since the last reset was held.
     dirty: bool,
     holds_reset: bool,
-    /// Resets so far, to tell one wait from the next.
-    resets: u64,
+    holds_begin: bool,
+    /// Whether the next request is a loan's first, and may have a probe.
+    pub may_probe: bool,
+    /// Resets and probes so far, to tell one wait from the next.
+    waits: u64,
     /// Whether a marker was answered since the driver last had a chance to read.
     answered: bool,
     /// Whether a timer runs for a [`Wait::Request`], at whose end the tap is asked again.
     timed: bool,
+    /// Whether loans ended while that timer ran. It is then set again, to spare the next a marker.
+    busy: bool,
 
     /// Named statements that need more than their name when bound.
     statements: HashMap<Box<[u8]>, Statement>,
@@ -114,17 +134,17 @@ pub(crate) enum Death {
     Closed,
     /// The server's words.
     ResetFailed(String),
-    /// A reset got no answer in time.
+    /// A reset or a probe got no answer in time.
     Silent,
     Garbled,
 }
 
-/// What the tap wants a timer for. The number tells one reset from another.
+/// What the tap wants a timer for. The number tells one wait from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
     /// For a request to send the held reset with.
     Request(u64),
-    /// For the reply to a reset that went alone.
+    /// For the reply to a probe, or to a reset that went alone.
     Reply(u64),
 }
 
@@ -137,8 +157,9 @@ pub(crate) enum Activity {
     Committing,
 }
 
-/// Something sent that ends in a ReadyForQuery, or for a reset in its last statement's reply.
+/// Something sent that ends in a ReadyForQuery, or in the reply to the last of the tap's messages.
 enum Flight {
+    Probe,
     Request(Request),
     Reset { statements_left: usize, alone: bool },
 }
@@ -195,9 +216,12 @@ impl Tap {
             writing: Writing::Between,
             dirty: false,
             holds_reset: false,
-            resets: 0,
+            holds_begin: false,
+            may_probe: false,
+            waits: 0,
             answered: false,
             timed: false,
+            busy: false,
             statements: HashMap::new(),
             literal_settings: BTreeMap::new(),
             baseline: None,
@@ -229,7 +253,7 @@ impl Tap {
 
     /// Whether more bytes from the driver could move things on, however long the backlog.
     pub fn lacks_bytes(&self) -> bool {
-        self.to_server.is_empty() && matches!(wire::Message::first(&self.unsent), Ok(None))
+        self.to_server.is_empty() && matches!(Message::first(&self.unsent), Ok(None))
     }
 
     /// Whether the driver has something to read that no socket will wake it for.
@@ -239,7 +263,8 @@ impl Tap {
 
     /// What to set a timer for, unless one for a [`Wait::Request`] is running already.
     pub fn next_wait(&mut self) -> Option<Wait> {
-        let wait = self.waits_for();
+        let again = std::mem::take(&mut self.busy).then_some(Wait::Request(self.waits));
+        let wait = self.waits_for().or(again);
         self.timed |= matches!(wait, Some(Wait::Request(_)));
         wait
     }
@@ -247,8 +272,10 @@ impl Tap {
     fn waits_for(&self) -> Option<Wait> {
         match self.in_flight.front() {
             _ if self.seen.death.is_some() => None,
-            Some(Flight::Reset { alone: true, .. }) => Some(Wait::Reply(self.resets)),
-            _ => self.holds_reset.then_some(Wait::Request(self.resets)),
+            Some(Flight::Probe | Flight::Reset { alone: true, .. }) => {
+                Some(Wait::Reply(self.waits))
+            }
+            _ => self.holds_reset.then_some(Wait::Request(self.waits)),
         }
     }
 
@@ -256,13 +283,24 @@ impl Tap {
     pub fn expire(&mut self, wait: Wait) {
         self.timed = false;
         match wait {
+            Wait::Request(number) if number != self.waits => self.busy = true,
             _ if self.waits_for() != Some(wait) => {}
             Wait::Request(_) => self.send_reset(true),
             Wait::Reply(_) => self.die(Death::Silent),
         }
     }
 
+    /// Whether a reset waits for a request, which shows that the server has only just answered.
+    pub fn holds_reset(&self) -> bool {
+        self.holds_reset
+    }
+
     pub fn activity(&self) -> Activity {
+        // One that waits at the fence may get through before a cancel arrives.
+        let is_commit = |it: Message<'_>| self.purpose_of(it).commits();
+        if Message::all(&self.unsent).any(is_commit) {
+            return Activity::Committing;
+        }
         let each = self.in_flight.iter().map(|flight| match flight {
             Flight::Request(request) if request.failed => Activity::Quiet,
             Flight::Request(request) if request.purpose.commits() => Activity::Committing,

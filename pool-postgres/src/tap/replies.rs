@@ -26,6 +26,7 @@ impl Tap {
     pub fn receive(&mut self, bytes: &mut BytesMut) {
         let mut rest = &bytes[..];
         while self.seen.death.is_none() {
+            rest = self.pass_rows(rest);
             match Message::first(rest) {
                 Ok(Some(message)) => {
                     self.route(message);
@@ -37,6 +38,19 @@ impl Tap {
         }
         bytes.advance(bytes.len() - rest.len());
         self.advance();
+    }
+
+    /// Passes on a run of rows in one piece, and gives what follows it.
+    #[inline]
+    fn pass_rows<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
+        if !matches!(self.in_flight.front(), Some(Flight::Request(_))) || !self.withheld.is_empty()
+        {
+            return bytes;
+        }
+        let rows = Message::all(bytes).take_while(|it| it.tag() == back::DATA_ROW);
+        let (rows, rest) = bytes.split_at(rows.map(|it| it.0.len()).sum());
+        self.to_driver.extend_from_slice(rows);
+        rest
     }
 
     #[inline]
@@ -54,6 +68,7 @@ impl Tap {
             (back::ERROR, _) => self.note_error(message),
             (back::READY, _) => self.note_ready(message),
             (_, Some(Flight::Request(_))) => self.note_reply(message),
+            (back::CLOSE_COMPLETE, Some(Flight::Probe)) => drop(self.in_flight.pop_front()),
             (
                 back::COMMAND_COMPLETE,
                 Some(Flight::Reset {
@@ -119,10 +134,13 @@ impl Tap {
         self.logged_in = true;
         self.seen.in_transaction = message.body() != b"I";
         match self.in_flight.front() {
-            Some(Flight::Reset {
-                statements_left: 1..,
-                ..
-            }) => return self.die(Death::Garbled),
+            Some(
+                Flight::Probe
+                | Flight::Reset {
+                    statements_left: 1..,
+                    ..
+                },
+            ) => return self.die(Death::Garbled),
             Some(Flight::Reset { .. }) => {}
             Some(Flight::Request(_)) | None => {
                 self.release();
@@ -155,9 +173,9 @@ impl Tap {
                 let words = String::from_utf8_lossy(words).into();
                 (Death::ResetFailed(words), true)
             }
-            None => {
+            Some(Flight::Probe) | None => {
                 self.pass(error);
-                (Death::Closed, false)
+                (Death::Closed, true)
             }
         };
         if ran_nothing && from_server {

@@ -5,7 +5,7 @@ use std::mem::take;
 use bytes::Buf;
 
 use super::wire::{Message, NO_DATA, back, front, put, text};
-use super::{Death, Flight, Request, Statement, Tap, Writing, script};
+use super::{BEGIN, Death, Flight, Request, Statement, Tap, Writing, script};
 use crate::sql::Purpose;
 
 impl Tap {
@@ -42,13 +42,16 @@ impl Tap {
             (_, tag) => {
                 // A COPY that was sent as a plain statement would wait for its data for ever.
                 self.end_copy(NO_DATA);
-                if tag == front::QUERY && text(message.body()).0 == self.marker.as_bytes() {
-                    return self.in_flight.is_empty() && self.answer_marker();
+                if tag == front::QUERY
+                    && let Some(rest) = text(message.body()).0.strip_prefix(self.marker.as_bytes())
+                    && (rest.is_empty() || rest == BEGIN.as_bytes())
+                {
+                    return self.in_flight.is_empty() && self.answer_marker(!rest.is_empty());
                 }
                 if self.is_fenced() {
                     return false;
                 }
-                self.begin_request();
+                self.begin_request(tag);
                 self.continue_request(message);
             }
         }
@@ -57,13 +60,19 @@ impl Tap {
 
     fn is_fenced(&self) -> bool {
         // A reset that is not alone was sent with the one request that may follow it.
-        matches!(self.in_flight.front(), Some(Flight::Reset { .. }))
-            || matches!(self.in_flight.back(), Some(Flight::Request(it)) if it.is_copy())
+        matches!(
+            self.in_flight.front(),
+            Some(Flight::Probe | Flight::Reset { .. })
+        ) || matches!(self.in_flight.back(), Some(Flight::Request(it)) if it.is_copy())
     }
 
-    fn answer_marker(&mut self) -> bool {
+    fn answer_marker(&mut self, begins: bool) -> bool {
         put(&mut self.to_driver, back::READY, &[b"I"]);
         self.answered = true;
+        self.holds_begin = begins;
+        if begins {
+            return true;
+        }
         self.hold_reset();
         if self.seen.in_transaction {
             self.send_reset(true);
@@ -84,7 +93,7 @@ impl Tap {
 
     fn hold_reset(&mut self) {
         if take(&mut self.dirty) {
-            self.resets += 1;
+            self.waits += 1;
             self.holds_reset = self.script.is_some();
         }
     }
@@ -102,6 +111,9 @@ impl Tap {
         }
         if alone {
             put(out, front::SYNC, &[]);
+        } else if let (true, Some(script)) = (take(&mut self.holds_begin), &self.script) {
+            script.begin(out);
+            statements_left += 1;
         }
         self.in_flight.push_back(Flight::Reset {
             statements_left,
@@ -109,8 +121,19 @@ impl Tap {
         });
     }
 
-    fn begin_request(&mut self) {
-        if self.holds_reset {
+    fn begin_request(&mut self, tag: u8) {
+        // Without a script no reset is held, and nothing tells a busy connection from an idle one.
+        let has_rested = self.script.is_some() && !self.holds_reset;
+        if take(&mut self.may_probe)
+            && self.in_flight.is_empty()
+            && (has_rested || tag == front::PARSE)
+        {
+            put(&mut self.to_server, front::CLOSE, &[b"P\0"]);
+            put(&mut self.to_server, front::FLUSH, &[]);
+            self.in_flight.push_back(Flight::Probe);
+            self.waits += 1;
+        }
+        if self.holds_reset || self.holds_begin {
             self.send_reset(false);
         }
         self.in_flight
@@ -183,6 +206,18 @@ impl Tap {
             _ => {}
         }
         out.extend_from_slice(message.0);
+    }
+
+    /// What a message that has yet to be admitted would run.
+    pub(super) fn purpose_of(&self, message: Message<'_>) -> Purpose {
+        let (first, rest) = text(message.body());
+        match message.tag() {
+            front::QUERY => Purpose::of(first),
+            front::BIND => {
+                (self.statements.get(text(rest).0)).map_or(Purpose::Other, |it| it.purpose)
+            }
+            _ => Purpose::Other,
+        }
     }
 
     /// Passes on a COPY's data or end, unless the server is done with that COPY.

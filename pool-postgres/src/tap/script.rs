@@ -82,6 +82,11 @@ impl Script {
         self.steps.len() - usize::from(!self.has_temp_schema)
     }
 
+    /// Writes the first statement alone, once a reset has prepared it.
+    pub(super) fn begin(&self, out: &mut BytesMut) {
+        run(out, &[b"\0", self.steps[0].0.as_bytes(), BIND_NOTHING]);
+    }
+
     /// Reads the reset's one row. True if it is the first to show a temporary schema.
     pub(super) fn learn(&mut self, row: &[u8]) -> bool {
         !row.ends_with(NO_TEMP_SCHEMA) && !std::mem::replace(&mut self.has_temp_schema, true)

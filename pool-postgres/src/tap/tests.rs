@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::wire::{Message, put};
-use super::{Activity, Death, Script, Tap, Wait};
+use super::{Activity, BEGIN, Death, Script, Tap, Wait};
 
 const MARKER: &str = "marker";
 /// The replies to a reset of nine statements.
@@ -166,6 +166,50 @@ fn a_loan_ends_without_a_marker_only_while_a_timer_will_find_its_reset() {
 }
 
 #[test]
+fn a_held_begin_goes_behind_the_fence_whether_or_not_the_reset_has_gone() {
+    let begin = format!("Q:marker{}", BEGIN.replace(' ', "_"));
+    for_every_split(|piece| {
+        let mut rig = Rig::returned(piece);
+        rig.driver(&begin, "", "Z");
+        rig.driver("Q:insert Q:commit", &format!("{RESET}BEQ"), "");
+        assert_eq!(rig.tap.activity(), Activity::Committing);
+        rig.server(RESET_DONE, "", "");
+        rig.server("2 C:BEGIN", "Q", "");
+
+        let mut rig = Rig::returned(piece);
+        rig.driver(&begin, "", "Z");
+        rig.tap.expire(rig.tap.waits_for().unwrap());
+        rig.server(&format!("{RESET_DONE} Z:I"), &format!("{RESET}S"), "");
+        rig.driver("Q:insert Q:commit", "BEQ", "");
+        rig.server("E:Mno|Rx| Z:I", "", "");
+        assert_eq!(rig.tap.seen.death, Some(Death::ResetFailed("no".into())));
+    });
+}
+
+#[test]
+fn a_probe_is_hidden_and_has_a_deadline_that_the_request_has_not() {
+    for_every_split(|piece| {
+        let probing = || {
+            let mut rig = Rig::new(piece);
+            rig.tap.may_probe = true;
+            rig.driver("Q:slow Q:next", "CHQ", "");
+            (rig.tap.waits_for().unwrap(), rig)
+        };
+        let (wait, mut rig) = probing();
+        rig.server("3", "Q", "");
+        rig.tap.expire(wait);
+        rig.server("C:x Z:I", "", "CZ");
+
+        let (wait, mut rig) = probing();
+        rig.tap.expire(wait);
+        assert_eq!(
+            (rig.tap.seen.runs, rig.tap.seen.death),
+            (1, Some(Death::Silent))
+        );
+    });
+}
+
+#[test]
 fn a_loan_that_sent_nothing_needs_no_reset() {
     let mut rig = Rig::new(1);
     rig.driver("Q:marker Q:marker_too", "Q", "Z");
@@ -239,8 +283,7 @@ fn a_changed_time_zone_is_noticed_until_it_is_undone() {
 /// Whatever either side says, the tap does not panic, and splitting changes nothing.
 #[test]
 fn random_traffic_comes_out_the_same_however_it_is_split() {
-    let requests =
-        "Q:marker Q:marker Q:commit Q P:a|end| P:a|copy| P B:|a| B D:Sa| C:Sa| C E S S d c f X";
+    let requests = "Q:marker Q:marker Q:marker,_begin Q:commit Q P:a|end| P:a|copy| P B:|a| B D:Sa| C:Sa| C E S S d c f X";
     let replies = "1 2 3 C:ROLLBACK C:COPY_1 C C c D G H N S S:a E E:VFATAL|Rx| Z:I Z:I Z:T Z";
     for seed in 0..3_000 {
         let outputs = [1, 7, usize::MAX].map(|piece| {
@@ -250,6 +293,7 @@ fn random_traffic_comes_out_the_same_however_it_is_split() {
                 tap.roam();
             }
             for _ in 0..60 {
+                tap.may_probe = random.u8(..8) == 0;
                 let from_driver = random.bool();
                 let choices = if from_driver { requests } else { replies };
                 let mut message = bytes(random.choice(Vec::from_iter(choices.split(' '))).unwrap());

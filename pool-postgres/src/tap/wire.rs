@@ -26,6 +26,7 @@ pub(super) mod front {
 /// The tags of what a server sends.
 pub(super) mod back {
     pub const BIND_COMPLETE: u8 = b'2';
+    pub const CLOSE_COMPLETE: u8 = b'3';
     pub const COMMAND_COMPLETE: u8 = b'C';
     pub const COPY_DONE: u8 = b'c';
     pub const COPY_IN: u8 = b'G';
@@ -58,6 +59,16 @@ impl<'a> Message<'a> {
             Ok(length @ 4..) => Ok(bytes.get(..=length).map(Self)),
             _ => Err(Garbled),
         }
+    }
+
+    /// The whole messages at the start of `bytes`.
+    #[inline]
+    pub fn all(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let message = Self::first(bytes).ok()??;
+            bytes = &bytes[message.0.len()..];
+            Some(message)
+        })
     }
 
     pub fn tag(self) -> u8 {

@@ -161,6 +161,27 @@ async fn a_literal_means_what_it_would_to_this_borrower_now() {
 }
 
 #[tokio::test]
+async fn a_setting_that_the_server_does_not_report_leaves_no_mark_on_a_statement() {
+    for (setting, sql) in [
+        ("array_nulls = off", "select ('{NULL}'::text[])[1] is null"),
+        ("transform_null_equals = on", "select (1 = null) is null"),
+        (
+            "timezone_abbreviations = 'Australia'",
+            "select timestamptz '2000-01-01 00:00 EST' = '2000-01-01 05:00 UTC'",
+        ),
+    ] {
+        let db = Database::new().pool(1);
+        for _ in 0..2 {
+            let conn = db.acquire().await.unwrap();
+            conn.batch_execute(&format!("set {setting}")).await.unwrap();
+            assert!(!value::<bool>(&conn, sql).await, "own {setting}");
+            drop(conn);
+            assert!(value::<bool>(&db, sql).await, "another's {setting}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_large_result_with_a_type_of_the_users_arrives() {
     let database = Database::new();
     database.sql("create type mood as enum ('calm')");

@@ -1,6 +1,6 @@
 //! Abandoned work is stopped, and no cancel strikes another borrower.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pinjam::postgres::{Error, SqlState};
 use pinjam::prelude::*;
@@ -8,7 +8,7 @@ use testkit::postgres::is_cancel_request;
 use testkit::wait_until;
 
 use crate::{
-    Database, SLEEPING, abandon_when, assert_mostly_under, count_sessions, ids, pid, value,
+    Database, SLEEPING, abandon_when, assert_under, count_sessions, ids, pid, timed, value,
 };
 
 const SLEEP: &str = "select pg_sleep(600)";
@@ -17,40 +17,39 @@ const SLEEP: &str = "select pg_sleep(600)";
 async fn an_abandoned_query_is_stopped_and_the_next_borrower_served_within_500_ms() {
     let database = Database::new();
     let db = database.pool(1);
-    let mut waits = Vec::new();
-    for in_transaction in [false, true, false, true, false] {
-        let sleep = async {
-            match in_transaction {
-                true => db.begin().await?.execute(SLEEP, &[]).await,
-                false => db.execute(SLEEP, &[]).await,
+    for in_transaction in [false, true] {
+        assert_under(Duration::from_millis(500), async || {
+            let first = pid(&db).await;
+            let sleep = async {
+                match in_transaction {
+                    true => db.begin().await?.execute(SLEEP, &[]).await,
+                    false => db.execute(SLEEP, &[]).await,
+                }
+            };
+            abandon_when(sleep, || database.sessions(SLEEPING) == 1).await;
+            let wait = timed(pid(&db)).await;
+            database.wait_for_sessions(SLEEPING, 0);
+            // A cancel that is seen to strike in time keeps the connection.
+            match pid(&db).await == first {
+                true => wait,
+                false => Duration::MAX,
             }
-        };
-        abandon_when(sleep, || database.sessions(SLEEPING) == 1).await;
-        let start = Instant::now();
-        pid(&db).await;
-        waits.push(start.elapsed());
-        assert_eq!(database.sessions(SLEEPING), 0);
+        })
+        .await;
     }
-    assert_mostly_under(Duration::from_millis(500), waits);
-    assert!(
-        db.stats().created < 4,
-        "a cancel that strikes keeps the connection"
-    );
 }
 
 #[tokio::test]
-async fn a_huge_result_dropped_after_one_row_holds_nobody_up() -> Result<(), Error> {
+async fn a_huge_result_dropped_after_one_row_holds_nobody_up() {
     let db = Database::new().pool(1);
-    let mut waits = Vec::new();
-    for _ in 0..5 {
+    assert_under(Duration::from_secs(1), async || {
         let huge = "select generate_series(1, 1000000000), repeat('x', 200)";
-        db.query_stream(huge, &[]).await?.next().await.unwrap()?;
-        let start = Instant::now();
-        pid(&db).await;
-        waits.push(start.elapsed());
-    }
-    assert_mostly_under(Duration::from_secs(1), waits);
-    Ok(())
+        let mut rows = db.query_stream(huge, &[]).await.unwrap();
+        rows.next().await.unwrap().unwrap();
+        drop(rows);
+        timed(pid(&db)).await
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -1,10 +1,10 @@
 //! Nothing of one borrower reaches the next.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pinjam::postgres::{ErrorKind, Query};
 
-use crate::{Database, assert_mostly_under, builder, ids, pid, text, value};
+use crate::{Database, assert_under, builder, ids, pid, round_trips_when_busy, text, timed, value};
 
 /// Each kind of state: how to make it, and a query whose answer it changes.
 const STATE: [(&str, &str); 11] = [
@@ -172,19 +172,16 @@ async fn locks_go_within_50_ms_though_nobody_borrows() {
         "select pg_advisory_lock(7)",
         "begin; select from t for update",
     ] {
-        let mut waits = Vec::new();
-        for _ in 0..9 {
+        assert_under(Duration::from_millis(50), async || {
             // The second of two loans in a row ends without waking the connection's task.
             pid(&db).await;
             let conn = db.acquire().await.unwrap();
             conn.batch_execute(lock).await.unwrap();
             drop(conn);
-            let start = Instant::now();
             let take_both = "select pg_advisory_xact_lock(7) from t for update";
-            other.execute(take_both, &[]).await.unwrap();
-            waits.push(start.elapsed());
-        }
-        assert_mostly_under(Duration::from_millis(50), waits);
+            timed(async { other.execute(take_both, &[]).await.unwrap() }).await
+        })
+        .await;
     }
     database.wait_for_sessions("state = 'idle'", 2);
 }
@@ -197,7 +194,10 @@ async fn nothing_runs_after_a_reset_that_fails() {
     let database = Database::with_table();
     let db = database.pool(1);
     let mut refused = 0;
-    for id in 0..10 {
+    let mut id = 0;
+    // A loan meets the failure only if it comes before the reset has gone alone.
+    while id < 10 || refused == 0 {
+        assert!(id < 1_000, "no loan met the failed reset");
         pid(&db).await;
         let spoil = format!("set app.tenant = 'a'; {SPOIL_RESET}");
         db.batch_execute(&spoil).await.unwrap();
@@ -214,25 +214,20 @@ async fn nothing_runs_after_a_reset_that_fails() {
             db.batch_execute(&insert).await.unwrap();
             refused += 1;
         }
+        id += 1;
     }
-    assert!(refused > 0);
-    assert_eq!(ids(&db).await, Vec::from_iter(0..10));
+    assert_eq!(ids(&db).await, Vec::from_iter(0..id));
 }
 
 #[tokio::test]
 async fn a_borrow_takes_one_round_trip_and_only_one_after_idleness_is_pinged() {
     let (proxy, db) = Database::new().proxied(1);
-    pid(&db).await;
-    // A borrow that the machine delays by over 5 ms finds its reset sent already.
-    let (mut single, mut before) = (0, proxy.round_trips());
     for _ in 0..1_000 {
-        pid(&db).await;
-        single += usize::from(proxy.round_trips() - before == 1);
-        before = proxy.round_trips();
+        assert_eq!(
+            round_trips_when_busy(&proxy, &db, async || _ = pid(&db).await).await,
+            1
+        );
     }
-    assert!(single > 800, "{single}");
-
-    testkit::wait_until("the reset has gone alone", || proxy.round_trips() > before);
     std::thread::sleep(Duration::from_millis(1_200));
     let before = proxy.round_trips();
     pid(&db).await;

@@ -7,7 +7,9 @@ use pinjam::prelude::*;
 use testkit::postgres::{DATABASE, PostgresServer, url};
 use testkit::{Proxy, wait_until};
 
-use crate::{Database, SLEEPING, abandon_when, builder, fill, ids, pid, value};
+use crate::{
+    Database, Db, SLEEPING, abandon_when, assert_under, builder, fill, ids, pid, timed, value,
+};
 
 pub const TERMINATE: &str = "select pg_terminate_backend(pid, 60000) from pg_stat_activity \
     where datname = current_database() and backend_type = 'client backend' and pid <> pg_backend_pid()";
@@ -23,6 +25,22 @@ async fn no_query_fails_after_a_restart_or_after_terminated_backends() {
             _ => drop(server.sql(TERMINATE)),
         }
         futures_util::future::join_all((0..20).map(|_| pid(&db))).await;
+    }
+}
+
+#[tokio::test]
+async fn no_call_fails_right_after_a_backend_that_was_just_used_is_terminated() {
+    let database = Database::new();
+    let (db, admin) = (database.pool(1), database.pool(1));
+    let terminate = async || {
+        let kill = "select pg_terminate_backend($1)";
+        admin.execute(kill, &[&pid(&db).await]).await.unwrap();
+    };
+    for _ in 0..30 {
+        pid(&db).await;
+        terminate().await;
+        pid(&db.begin().await.unwrap()).await;
+        terminate().await;
     }
 }
 
@@ -50,36 +68,78 @@ async fn a_statement_that_may_have_run_is_not_sent_again() {
     assert_eq!(database.sql("select last_value from runs"), "2");
 }
 
-#[tokio::test]
-async fn with_ten_idle_connections_silenced_a_query_succeeds_within_5_s() {
-    let database = Database::new();
+/// Ten idle connections that have each run `select`, and fall silent this long afterwards.
+async fn silenced(database: &Database, idle: Duration) -> (Proxy, Db) {
     let (proxy, db) = database.proxied(10);
     fill(&db, 10, "select").await;
-    std::thread::sleep(Duration::from_millis(1_200));
+    tokio::time::sleep(idle).await;
     proxy.black_hole();
-    let start = Instant::now();
-    pid(&db).await;
-    assert!(
-        start.elapsed() < Duration::from_secs(5),
-        "{:?}",
-        start.elapsed()
+    (proxy, db)
+}
+
+#[tokio::test]
+async fn with_ten_idle_connections_silenced_a_query_succeeds_within_5_s() {
+    let after = async |idle, sql| {
+        let database = Database::new();
+        assert_under(Duration::from_secs(5), async || {
+            let (_proxy, db) = silenced(&database, Duration::from_millis(idle)).await;
+            timed(async {
+                match sql {
+                    "begin" => drop(db.begin().await.unwrap()),
+                    sql => drop(db.query(sql, &[]).await.unwrap()),
+                }
+            })
+            .await
+        })
+        .await;
+    };
+    tokio::join!(
+        after(1_200, "select"),
+        after(200, "select 'not cached'"),
+        after(0, "select 'not cached'"),
+        after(200, "begin"),
     );
 }
 
 #[tokio::test]
-async fn capacity_is_back_within_the_clean_up_limit_when_loans_fall_silent() {
-    let (proxy, db) = Database::new().proxied(2);
-    let (idle, busy) = (db.begin().await.unwrap(), db.acquire().await.unwrap());
-    proxy.black_hole();
-    abandon_when(busy.batch_execute("select"), || true).await;
-    drop((idle, busy));
-    let start = Instant::now();
-    fill(&db, 2, "select").await;
-    assert!(
-        start.elapsed() < Duration::from_secs(5),
-        "{:?}",
+async fn a_cached_statement_sent_into_silence_fails_within_5_s() {
+    let database = Database::new();
+    assert_under(Duration::from_secs(5), async || {
+        let (proxy, db) = database.proxied(1);
+        pid(&db).await;
+        let conn = db.acquire().await.unwrap();
+        database.wait_for_sessions("state = 'idle' and query = 'COMMIT'", 1);
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        proxy.black_hole();
+        let start = Instant::now();
+        let error = conn
+            .query("select pg_backend_pid()", &[])
+            .await
+            .unwrap_err();
+        assert!(error.to_string().contains("fell silent"), "{error}");
         start.elapsed()
-    );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_slow_statement_is_not_taken_for_silence() {
+    let (_proxy, db) = Database::new().proxied(1);
+    db.batch_execute("select pg_sleep(2.5)").await.unwrap();
+}
+
+#[tokio::test]
+async fn capacity_is_back_within_the_clean_up_limit_when_loans_fall_silent() {
+    let database = Database::new();
+    assert_under(Duration::from_secs(5), async || {
+        let (proxy, db) = database.proxied(2);
+        let (idle, busy) = (db.begin().await.unwrap(), db.acquire().await.unwrap());
+        proxy.black_hole();
+        abandon_when(busy.batch_execute("select"), || true).await;
+        drop((idle, busy));
+        timed(fill(&db, 2, "select")).await
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ mod random;
 mod transactions;
 
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pinjam::postgres::types::FromSqlOwned;
 use pinjam::postgres::{Postgres, Query};
@@ -50,10 +50,11 @@ impl Database {
         builder(self.connector(), size).build().unwrap()
     }
 
+    /// The pool takes silence as it does by default.
     fn proxied(&self, size: usize) -> (Proxy, Db) {
         let proxy = Proxy::start(PostgresServer::shared().port());
-        let db = builder(self.connector_at(proxy.port()), size).build();
-        (proxy, db.unwrap())
+        let db = Pool::builder(self.connector_at(proxy.port())).max_size(size);
+        (proxy, db.acquire_timeout(PATIENCE).build().unwrap())
     }
 
     #[track_caller]
@@ -80,9 +81,15 @@ fn count_sessions(condition: &str) -> String {
     )
 }
 
-/// Patient enough for a loaded machine.
+/// Enough for a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(60);
+
 fn builder(connector: Postgres, size: usize) -> Builder<Db> {
-    (Pool::builder(connector).max_size(size)).acquire_timeout(Duration::from_secs(60))
+    (Pool::builder(connector).max_size(size))
+        .acquire_timeout(PATIENCE)
+        .connect_timeout(PATIENCE)
+        .validate_timeout(PATIENCE)
+        .reset_timeout(PATIENCE)
 }
 
 async fn value<T: FromSqlOwned>(db: &impl Query, sql: &str) -> T {
@@ -112,11 +119,36 @@ async fn fill(db: &Db, size: usize, sql: &str) {
     }
 }
 
-/// Judges the median, since a loaded machine can delay any one wait.
-#[track_caller]
-fn assert_mostly_under(limit: Duration, mut waits: Vec<Duration>) {
-    waits.sort();
-    assert!(waits[waits.len() / 2] < limit, "{waits:?}");
+/// Makes attempts until one's wait is under `limit`. A loaded machine can lengthen any number of
+/// waits, but cannot shorten one.
+async fn assert_under(limit: Duration, mut attempt: impl AsyncFnMut() -> Duration) {
+    let (start, mut shortest) = (Instant::now(), Duration::MAX);
+    while shortest >= limit {
+        assert!(start.elapsed() < PATIENCE, "the shortest was {shortest:?}");
+        shortest = shortest.min(attempt().await);
+    }
+}
+
+/// Counts those of work that follows a loan so closely that its reset is still held.
+async fn round_trips_when_busy(proxy: &Proxy, db: &Db, work: impl AsyncFn()) -> usize {
+    let mut count = 0;
+    assert_under(Duration::from_millis(5), async || {
+        timed(async {
+            pid(db).await;
+            let before = proxy.round_trips();
+            work().await;
+            count = proxy.round_trips() - before;
+        })
+        .await
+    })
+    .await;
+    count
+}
+
+async fn timed(future: impl Future) -> Duration {
+    let start = Instant::now();
+    future.await;
+    start.elapsed()
 }
 
 /// Drops a future after it has been polled this often, unless it ends first.

@@ -50,7 +50,7 @@ async fn random_borrows_leak_nothing_and_get_their_own_replies() {
         variable("PINJAM_SEED", 1),
     );
     let database = Database::new();
-    database.sql("create table t (id int); create view v as select 1");
+    database.sql("create table t (id int); create table undone (); create view v as select 1");
     let db = database.pool(SIZE);
     let tasks = (0..TASKS).map(|task| {
         let (db, mut random) = (db.clone(), Rng::with_seed(seed * TASKS + task));
@@ -69,11 +69,17 @@ async fn random_borrows_leak_nothing_and_get_their_own_replies() {
 
     fill(&db, SIZE, "select").await;
     assert_eq!(db.stats().in_use, 0);
+    assert_eq!(database.sql("select count(*) from undone"), "0");
     assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 3);
 }
 
 /// False if the connection was lost before it could be inspected.
 async fn borrow(db: &Db, random: &mut Rng) -> bool {
+    if random.u8(..8) == 0 {
+        let insert = "insert into undone default values";
+        let uncommitted = async { db.begin().await?.execute(insert, &[]).await };
+        poll_times(random.usize(1..6), uncommitted).await;
+    }
     let mut conn = db.acquire().await.unwrap();
     let token = random.i64(..);
     match conn.query_one(INSPECT, &[&token]).await {

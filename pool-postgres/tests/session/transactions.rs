@@ -1,9 +1,12 @@
 //! Transactions and savepoints.
 
-use pinjam::postgres::{Error, ErrorKind, Isolation, Modes, SqlState};
+use std::time::Duration;
+
+use pinjam::postgres::{Error, ErrorKind, Isolation, Modes, SqlState, Transaction};
 use pinjam::prelude::*;
 
-use crate::{Database, ids, poll_times, text, value};
+use crate::clean::SPOIL_RESET;
+use crate::{Database, Db, ids, pid, poll_times, round_trips_when_busy, text, value};
 
 #[tokio::test]
 async fn only_what_is_committed_stays() -> Result<(), Error> {
@@ -31,6 +34,51 @@ async fn only_what_is_committed_stays() -> Result<(), Error> {
         (0, 1)
     );
     Ok(())
+}
+
+/// Queues for the pool's one connection behind a loan that runs `sql`.
+async fn begin_behind(db: &Db, sql: &str) -> Transaction<'static> {
+    let conn = db.acquire().await.unwrap();
+    let earlier = async move { conn.batch_execute(sql).await.unwrap() };
+    tokio::join!(db.begin(), earlier).0.unwrap()
+}
+
+#[tokio::test]
+async fn a_begin_that_had_to_queue_takes_no_round_trip() {
+    let (proxy, db) = Database::new().proxied(1);
+    let transaction = async || {
+        let tx = begin_behind(&db, "select").await;
+        pid(&tx).await;
+        tx.commit().await.unwrap();
+    };
+    // It takes one until the pool has learned that the connection is busy.
+    let mut counts = Vec::new();
+    for _ in 0..50 {
+        counts.push(round_trips_when_busy(&proxy, &db, transaction).await);
+    }
+    assert_eq!(counts.iter().min(), Some(&3), "the earlier loan's, and two");
+}
+
+#[tokio::test]
+async fn no_statement_of_a_transaction_runs_outside_it_whenever_its_begin_is_sent() {
+    let db = Database::with_table().pool(1);
+    for turn in 0..60 {
+        pid(&db).await;
+        let earlier = match turn % 5 {
+            0 => SPOIL_RESET,
+            _ => "set work_mem = '77MB'",
+        };
+        let tx = begin_behind(&db, earlier).await;
+        std::thread::sleep(Duration::from_millis(turn % 3 * 8));
+        match tx.execute("insert into t values (1)", &[]).await {
+            Ok(_) => assert_ne!(text(&tx, "show work_mem").await, "77MB"),
+            Err(error) => assert_eq!(
+                (earlier, error.kind()),
+                (SPOIL_RESET, ErrorKind::Connection)
+            ),
+        }
+    }
+    assert_eq!(ids(&db).await, [0; 0]);
 }
 
 #[tokio::test]
