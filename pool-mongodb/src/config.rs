@@ -40,6 +40,8 @@ type Adjustment = Arc<dyn Fn(&mut ClientOptions) + Send + Sync>;
 #[derive(Clone)]
 pub struct MongoDb {
     url: ConnectionString,
+    /// The `authSource` of a URL without a user, which the driver drops. One may yet be given.
+    spare_auth_source: Option<String>,
     adjustments: Vec<Adjustment>,
     /// Set when a pool is built.
     pub(crate) shared: Option<Arc<Shared>>,
@@ -118,7 +120,8 @@ impl MongoDb {
     }
 
     fn credential(&mut self) -> &mut Credential {
-        self.url.credential.get_or_insert_default()
+        let source = self.spare_auth_source.take();
+        (self.url.credential).get_or_insert_with(|| Credential::builder().source(source).build())
     }
 
     /// The hosts, which are no secret.
@@ -232,10 +235,13 @@ impl FromStr for MongoDb {
         for (key, _) in query.split('&').filter_map(|pair| pair.split_once('=')) {
             refuse_pool_option(key)?;
         }
-        let url = ConnectionString::parse(format!("{}://{rest}", scheme.to_ascii_lowercase()))
+        let scheme = scheme.to_ascii_lowercase();
+        let parse = |login: &str| ConnectionString::parse(format!("{scheme}://{login}{rest}"));
+        let url = parse("")
             .map_err(|error| ConfigError::new(format!("bad MongoDB URL: {}", error.kind)))?;
         Ok(Self {
             url,
+            spare_auth_source: parse("anyone@").ok().and_then(|url| url.credential?.source),
             adjustments: Vec::new(),
             shared: None,
         })

@@ -85,4 +85,9 @@ async fn a_user_who_may_not_ask_for_the_counts_still_starts() {
         .unwrap();
     let error = mongo.server_connections().await.unwrap_err();
     assert!(error.to_string().contains("Unauthorized"), "{error}");
+
+    // The URL says where the user is kept, though it names none.
+    let login: MongoDb = server.url("shop?authSource=admin").parse().unwrap();
+    let pool = patient(login.user("app").password(password)).build();
+    pool.unwrap().warm_up().await.unwrap();
 }
