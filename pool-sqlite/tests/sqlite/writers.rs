@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use futures_lite::future::poll_once;
+use metrics_exporter_prometheus::PrometheusBuilder;
 use pinjam::prelude::*;
 use pinjam::sqlite::{Error, ErrorKind, Session, Sqlite};
 use pinjam::{CheckoutFailure, EventKind};
@@ -168,6 +169,18 @@ fn a_writer_that_gives_up_is_reported_under_the_pools_own_label() -> Result<(), 
         [("notes".into(), reason)]
     );
     Ok(())
+}
+
+#[test]
+fn the_queues_are_no_pools_in_the_metrics() {
+    let recorder = PrometheusBuilder::new().install_recorder().unwrap();
+    let db = Db::builder(Sqlite::memory()).label("measured").build();
+    db.unwrap().blocking().batch_execute(SCHEMA).unwrap();
+    let page = recorder.render();
+    assert!(
+        page.contains("\"measured\"") && !page.contains("measured/"),
+        "{page}"
+    );
 }
 
 #[tokio::test]
