@@ -11,6 +11,9 @@ macro_rules! suite {
     )*};
 }
 
+#[macro_use]
+mod sql_server;
+
 mod checks;
 #[cfg(feature = "mongodb")]
 mod mongodb;
