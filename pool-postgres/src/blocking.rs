@@ -4,8 +4,8 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use pool_core::adapter::ServerLimits;
-use pool_core::block_on;
+use pool_core::adapter::{IsPool, ServerLimits};
+use pool_core::{Lend, block_on};
 use tokio_postgres::Row;
 
 use crate::{Connection, CopyIn, CopyOut, Error, Modes, Params, PoolExt, Query, Rows, Transaction};
@@ -68,7 +68,7 @@ impl<T: Deref<Target: Query>> Blocking<T> {
     }
 }
 
-impl<P: Deref<Target: PoolExt>> Blocking<&P> {
+impl<P: IsPool<Lends: Lend<Resource = Connection>>> Blocking<&P> {
     /// See [`PoolExt::begin`]. A loan has [`Connection::transaction_blocking`].
     #[track_caller]
     pub fn begin(self) -> Result<Blocking<Transaction<'static>>, Error> {
@@ -81,7 +81,7 @@ impl<P: Deref<Target: PoolExt>> Blocking<&P> {
         self,
         modes: impl Into<Modes>,
     ) -> Result<Blocking<Transaction<'static>>, Error> {
-        block_on(self.0.begin_with(modes)).map(Blocking)
+        block_on(self.0.lender().begin_with(modes)).map(Blocking)
     }
 }
 

@@ -137,7 +137,7 @@ fn a_thread_needs_no_runtime() -> Result<(), Error> {
     let db = Database::with_table().pool(2);
     db.blocking().execute("insert into t values ($1)", &[&1])?;
 
-    let mut tx = db.blocking().begin()?;
+    let mut tx = std::sync::Arc::new(db.clone()).blocking().begin()?;
     let mut copy = tx.copy_in("copy t from stdin")?;
     copy.send("2\n")?;
     assert_eq!(copy.finish()?, 1);
