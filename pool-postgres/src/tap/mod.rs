@@ -89,7 +89,7 @@ pub(crate) struct Tap {
     answered: bool,
     /// Whether a timer runs for a [`Wait::Request`], at whose end the tap is asked again.
     timed: bool,
-    /// Whether loans ended while that timer ran. It is then set again, to spare the next a marker.
+    /// Whether a loan has ended lately. That timer is then set anyway, to spare the next a marker.
     busy: bool,
 
     /// Named statements that need more than their name when bound.

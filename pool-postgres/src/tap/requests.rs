@@ -74,6 +74,8 @@ impl Tap {
             return true;
         }
         self.hold_reset();
+        // The next request may be right behind, and take the reset before a timer is asked for.
+        self.busy |= self.holds_reset && !self.timed;
         if self.seen.in_transaction {
             self.send_reset(true);
         }

@@ -166,6 +166,18 @@ fn a_loan_ends_without_a_marker_only_while_a_timer_will_find_its_reset() {
 }
 
 #[test]
+fn a_connection_that_is_never_idle_needs_only_one_marker() {
+    let mut rig = Rig::returned(1);
+    for _ in 0..3 {
+        rig.driver("Q:set", &format!("{RESET}Q"), "");
+        let timer = rig.tap.next_wait().unwrap();
+        rig.server(&format!("{RESET_DONE} C:SET Z:I"), "", "CZ");
+        assert!(rig.tap.end_loan_now());
+        rig.tap.expire(timer);
+    }
+}
+
+#[test]
 fn a_held_begin_goes_behind_the_fence_whether_or_not_the_reset_has_gone() {
     let begin = format!("Q:marker{}", BEGIN.replace(' ', "_"));
     for_every_split(|piece| {
