@@ -108,7 +108,6 @@ async fn a_cached_statement_sent_into_silence_fails_within_5_s() {
         let (proxy, db) = database.proxied(1);
         pid(&db).await;
         let conn = db.acquire().await.unwrap();
-        database.wait_for_sessions("state = 'idle' and query = 'COMMIT'", 1);
         tokio::time::sleep(Duration::from_millis(100)).await;
         proxy.black_hole();
         let start = Instant::now();

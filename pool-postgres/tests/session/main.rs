@@ -125,7 +125,8 @@ async fn assert_under(limit: Duration, mut attempt: impl AsyncFnMut() -> Duratio
     let (start, mut shortest) = (Instant::now(), Duration::MAX);
     while shortest >= limit {
         assert!(start.elapsed() < PATIENCE, "the shortest was {shortest:?}");
-        shortest = shortest.min(attempt().await);
+        let wait = tokio::time::timeout(PATIENCE, attempt()).await;
+        shortest = shortest.min(wait.expect("an attempt ends"));
     }
 }
 
