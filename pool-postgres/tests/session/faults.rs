@@ -68,11 +68,15 @@ async fn a_statement_that_may_have_run_is_not_sent_again() {
     assert_eq!(database.sql("select last_value from runs"), "2");
 }
 
-/// Ten idle connections that have each run `select`, and fall silent this long afterwards.
+/// Ten idle connections that have each run `select`, and fall silent this long after their resets.
+/// With no time, the resets are still held.
 async fn silenced(database: &Database, idle: Duration) -> (Proxy, Db) {
     let (proxy, db) = database.proxied(10);
     fill(&db, 10, "select").await;
-    tokio::time::sleep(idle).await;
+    if !idle.is_zero() {
+        database.wait_for_sessions("query = 'select'", 0);
+        tokio::time::sleep(idle).await;
+    }
     proxy.black_hole();
     (proxy, db)
 }
@@ -106,9 +110,9 @@ async fn a_cached_statement_sent_into_silence_fails_within_5_s() {
     let database = Database::new();
     assert_under(Duration::from_secs(5), async || {
         let (proxy, db) = database.proxied(1);
-        pid(&db).await;
+        let was_reset = format!("pid = {} and query = 'COMMIT'", pid(&db).await);
         let conn = db.acquire().await.unwrap();
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        database.wait_for_sessions(&was_reset, 1);
         proxy.black_hole();
         let start = Instant::now();
         let error = conn
