@@ -8,7 +8,7 @@ use super::waiting::Waiting;
 use super::{Engine, Entry, Reply, Waiter, convoy, shielded};
 use crate::clock::{Coarse, Exact, Now, Span, TICK};
 use crate::error::{Asked, Refusal};
-use crate::machine::{Address, Answer, Place, Verdict};
+use crate::machine::{Answer, Place, Verdict};
 use crate::record::{Borrower, Site};
 use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, EventKind, Lend, Loan};
 
@@ -46,10 +46,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
         loop {
             let reply = match &mut self.waiting {
                 Some(waiting) => ready!(Pin::new(waiting).poll(context)),
-                None => match self.ask(unfit.take()) {
-                    Some(reply) => reply,
-                    None => continue,
-                },
+                None => ready!(self.ask(unfit.take(), context)),
             };
             self.waiting = None;
             let (engine, site, since) = (self.engine, self.site, self.place.map(|it| it.since));
@@ -70,8 +67,8 @@ impl<'a, C: Lend> Checkout<'a, C> {
 
     /// Gives the machine's reply, or else joins the queue. An `unfit` resource goes back in the same
     /// step, so that its replacement cannot go to a later waiter.
-    fn ask(&mut self, unfit: Option<Unfit<C>>) -> Option<Reply<C>> {
-        let (waiter, inbox) = Waiter::pair();
+    fn ask(&mut self, unfit: Option<Unfit<C>>, context: &Context<'_>) -> Poll<Reply<C>> {
+        let (waiter, inbox) = Waiter::waking(Some(context.waker().clone()));
         let (now, patience) = match self.patience {
             short if short < LONG_WAIT => (Now::read(), short),
             long => (Now::read_sparingly(), Span(long.0.saturating_add(TICK.0))),
@@ -86,12 +83,12 @@ impl<'a, C: Lend> Checkout<'a, C> {
             }
         });
         match answer {
-            Answer::Lent(entry) => Some(Reply::Resource(entry)),
-            Answer::Refused(refusal) => Some(Reply::Refusal(refusal)),
+            Answer::Lent(entry) => Poll::Ready(Reply::Resource(entry)),
+            Answer::Refused(refusal) => Poll::Ready(Reply::Refusal(refusal)),
             Answer::Queued(place) => {
                 self.place = Some(place);
                 self.waiting = Some(Waiting::new(self.engine, inbox, place.ticket));
-                None
+                Poll::Pending
             }
         }
     }

@@ -43,12 +43,10 @@ impl<C: Lend> Future for Waiting<'_, C> {
 impl<C: Lend> Drop for Waiting<'_, C> {
     #[inline]
     fn drop(&mut self) {
-        let Some(inbox) = self.inbox.take() else {
-            return;
-        };
-        // First, or the machine's dropping of the other end would wake this task under the lock.
-        drop(inbox);
-        (self.engine).step_past_shelf(|machine, _| machine.leave(self.ticket));
+        if self.inbox.is_some() {
+            // The waiter holds a waker, so it is dropped out here, not under the lock.
+            drop((self.engine).step_past_shelf(|machine, _| machine.leave(self.ticket)));
+        }
     }
 }
 

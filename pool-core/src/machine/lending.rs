@@ -88,11 +88,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         Answer::Queued(place)
     }
 
-    /// Forgets a waiter or a watcher. If it is not here, its reply is on the way.
-    pub fn leave(&mut self, ticket: u64) {
-        if self.queue.remove(ticket).is_none() && self.close_watchers.remove(&ticket).is_none() {
-            self.watchers.retain(|watcher| watcher.ticket != ticket);
-        }
+    /// Gives up a waiter or a watcher. If it is not here, its reply is on the way.
+    pub fn leave(&mut self, ticket: u64) -> Option<W> {
+        (self.queue.remove(ticket)).or_else(|| self.stop_watching(ticket))
     }
 
     /// Takes back a lent resource that is clean.

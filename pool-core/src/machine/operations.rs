@@ -16,7 +16,7 @@ pub(crate) enum Goal {
 }
 
 pub(super) struct Watcher<W> {
-    pub ticket: u64,
+    ticket: u64,
     goal: Goal,
     deadline: Exact,
     waiter: W,
@@ -85,6 +85,16 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         });
         self.wake_by(deadline, step);
         ticket
+    }
+
+    pub(super) fn stop_watching(&mut self, ticket: u64) -> Option<W> {
+        self.close_watchers.remove(&ticket).or_else(|| {
+            let index = self
+                .watchers
+                .iter()
+                .position(|each| each.ticket == ticket)?;
+            Some(self.watchers.swap_remove(index).waiter)
+        })
     }
 
     pub(super) fn notify_watchers(&mut self, step: &mut Step<R, W>) {

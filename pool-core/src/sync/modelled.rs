@@ -1,9 +1,7 @@
 use std::cell::Cell;
-use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Waker};
 
+pub(crate) use loom::sync::Arc;
 pub(crate) use loom::sync::atomic::AtomicU64;
 
 pub(crate) const MODELLED: bool = true;
@@ -42,6 +40,10 @@ impl<T> Mutex<T> {
     pub fn lock(&self) -> loom::sync::MutexGuard<'_, T> {
         self.0.lock().unwrap()
     }
+
+    pub fn into_inner(self) -> T {
+        self.0.into_inner().unwrap()
+    }
 }
 
 /// Swaps with the real one's ordering. Loom sees the index; the values sit where it does not look.
@@ -65,53 +67,5 @@ impl<T> AtomicCell<T> {
         drop(values);
         let before = self.index.swap(index, Ordering::AcqRel);
         self.values.lock().unwrap()[before].take().unwrap()
-    }
-}
-
-enum Slot<T> {
-    Empty(Option<Waker>),
-    Full(T),
-    Abandoned,
-}
-
-pub(crate) struct Sender<T>(Arc<Mutex<Slot<T>>>);
-
-pub(crate) struct Receiver<T>(Arc<Mutex<Slot<T>>>);
-
-pub(crate) fn channel<T>() -> (Sender<T>, Receiver<T>) {
-    let slot = Arc::new(Mutex::new(Slot::Empty(None)));
-    (Sender(Arc::clone(&slot)), Receiver(slot))
-}
-
-impl<T> Sender<T> {
-    pub fn send(self, message: T) -> Result<(), T> {
-        let mut slot = self.0.lock();
-        let Slot::Empty(waker) = &mut *slot else {
-            return Err(message);
-        };
-        let waker = waker.take();
-        *slot = Slot::Full(message);
-        drop(slot);
-        waker.into_iter().for_each(Waker::wake);
-        Ok(())
-    }
-}
-
-impl<T> Future for Receiver<T> {
-    type Output = Result<T, ()>;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let waiting = Slot::Empty(Some(context.waker().clone()));
-        match std::mem::replace(&mut *self.0.lock(), waiting) {
-            Slot::Full(message) => Poll::Ready(Ok(message)),
-            Slot::Empty(_) | Slot::Abandoned => Poll::Pending,
-        }
-    }
-}
-
-impl<T> Drop for Receiver<T> {
-    fn drop(&mut self) {
-        let unread = std::mem::replace(&mut *self.0.lock(), Slot::Abandoned);
-        drop(unread);
     }
 }

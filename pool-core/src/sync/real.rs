@@ -3,10 +3,10 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
+pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::AtomicU64;
 
 pub(crate) use crossbeam_utils::atomic::AtomicCell;
-pub(crate) use oneshot::{AsyncReceiver as Receiver, Sender, async_channel as channel};
 pub(crate) use parking_lot::Mutex;
 
 /// Whether loom is in charge. A model delivers its own deadlines, and shares nothing with the next.

@@ -179,7 +179,7 @@ impl World {
 
     pub fn cancel(&mut self, ticket: u64) -> Option<Place> {
         let place = self.waiters.remove(&ticket);
-        self.step_past_shelf(|world, _| world.machine.leave(ticket));
+        self.step_past_shelf(|world, _| drop(world.machine.leave(ticket)));
         place
     }
 
