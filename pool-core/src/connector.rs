@@ -72,8 +72,8 @@ pub trait Lend: Send + Sync + 'static {
     /// sets one, other than to `never` or `none`, is refused. A time among them is off by default.
     const REFUSES: &'static [(PoolOption, &'static str)] = &[];
 
-    /// How many connections each pool holds to monitor the server, beside its `max_size`. They
-    /// count in the budget.
+    /// How many connections each pool may hold beside its `max_size`, as to monitor the server or
+    /// stop a query. They count in the budget.
     const EXTRA_CONNECTIONS: usize = 0;
 
     /// Judges a resource in its loan's drop, and does whatever clean-up needs no waiting.

@@ -94,7 +94,7 @@ impl Budget {
         });
         text = match extra {
             0 => text.count(size),
-            _ => (text.str("(").count(size).str(" + ").count(extra)).str(" for monitoring)"),
+            _ => (text.str("(").count(size).str(" + ").count(extra)).str(" extra)"),
         };
         text = text.str(" = ").number(need).str(" connections, but ");
         text = text.count(self.available()).str(" are available");

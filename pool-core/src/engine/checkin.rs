@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Entry, Job, convoy, shielded};
+use super::{Engine, Entry, Job, Reply, convoy, shielded};
 use crate::clock::{Coarse, Span};
 use crate::error::Cause;
 use crate::{CloseReason, EventKind, Lend, Returned};
@@ -60,10 +60,14 @@ impl<C: Lend> Entry<C> {
 
     #[inline(never)]
     pub(super) fn give_back(self: Box<Self>) {
-        let returned_at = self.life.idle_since;
-        self.go_home(|engine, entry| {
-            engine.step_past_shelf(|machine, step| machine.give_back(entry, step));
-        });
+        let (engine, returned_at) = (&self.home.engine, self.life.idle_since);
+        let pass_on = || engine.step_past_shelf(|machine, step| machine.pass_on(&self.life, step));
+        match (!engine.shelf.is_open()).then(pass_on).flatten() {
+            Some(waiter) => waiter.send(Reply::Resource(self)),
+            None => self.go_home(|engine, entry| {
+                engine.step_past_shelf(|machine, step| machine.give_back(entry, step));
+            }),
+        }
         convoy::step_aside(returned_at);
     }
 

@@ -120,21 +120,15 @@ impl<C: Lend> Engine<C> {
         machine.settle(&mut step);
         self.shelf.set_gate(machine.gate());
         drop(machine);
-        match step.actions.pop() {
-            None => {}
-            // A hand-off, which is worth the shortcut.
-            Some(Action::Reply(waiter, reply)) if step.actions.is_empty() => waiter.send(reply),
-            Some(last) => self.carry_out(step.actions.drain(..).chain([last])),
+        if !step.actions.is_empty() {
+            self.carry_out(&mut step);
         }
         answer
     }
 
     #[inline(never)]
-    fn carry_out(
-        self: &Arc<Self>,
-        actions: impl Iterator<Item = Action<Box<Entry<C>>, Waiter<C>>>,
-    ) {
-        for action in actions {
+    fn carry_out(self: &Arc<Self>, step: &mut Step<C>) {
+        for action in step.actions.drain(..) {
             match action {
                 Action::Reply(waiter, reply) => waiter.send(reply),
                 Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),

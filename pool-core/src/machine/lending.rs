@@ -93,15 +93,16 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         (self.queue.remove(ticket)).or_else(|| self.stop_watching(ticket))
     }
 
-    /// Takes back a lent resource that is clean.
+    /// Names the waiter to whom a clean resource can go straight from its last borrower, if any.
+    /// It stays lent, and the driver sends it.
     #[inline]
+    pub fn pass_on(&mut self, life: &Life, step: &Step<R, W>) -> Option<W> {
+        let wanted = self.surplus() == 0 && life.id >= self.first_current_id;
+        (wanted && self.can_hand_off(life, step)).then(|| self.serve_first(None, step))
+    }
+
+    /// Takes back a lent resource that is clean.
     pub fn give_back(&mut self, resource: R, step: &mut Step<R, W>) {
-        // From loan to loan, no count changes.
-        let life = resource.life();
-        if self.surplus() == 0 && life.id >= self.first_current_id && self.can_hand_off(life, step)
-        {
-            return self.hand_off(resource, None, step);
-        }
         self.lent -= 1;
         self.admit(resource, None, step);
     }
@@ -133,7 +134,6 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         if let Some(reason) = self.unwanted(resource.life(), step.now.coarse) {
             self.retire(resource, reason, None, step);
         } else if self.can_hand_off(resource.life(), step) {
-            self.count_lent(step);
             self.hand_off(resource, connect, step);
         } else {
             self.store(resource, step);
@@ -145,7 +145,6 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             && let Some((resource, verdict)) = self.pop_idle(step)
         {
             if verdict == Verdict::Lend {
-                self.count_lent(step);
                 self.hand_off(resource, None, step);
             } else if self.queue.len() > self.jobs.due_back() {
                 self.check(resource, step);
@@ -212,11 +211,17 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
     }
 
-    #[inline]
     fn hand_off(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
+        let waiter = self.serve_first(connect, step);
+        self.count_lent(step);
+        step.reply(waiter, Reply::Resource(resource));
+    }
+
+    #[inline]
+    fn serve_first(&mut self, connect: Option<Span>, step: &Step<R, W>) -> W {
         let (place, waiter) = self.queue.pop().expect("the caller saw a waiter");
         self.record_wait(place, connect, step);
-        step.reply(waiter, Reply::Resource(resource));
+        waiter
     }
 
     #[inline]

@@ -208,7 +208,12 @@ impl World {
         } else if thing.life.id >= self.machine.gate() && self.shelf.len() < 2 {
             self.shelf.push(thing);
         } else {
-            self.step_past_shelf(|world, step| world.machine.give_back(thing, step));
+            self.step_past_shelf(
+                |world, step| match world.machine.pass_on(&thing.life, step) {
+                    Some(waiter) => world.carry_out(Action::Reply(waiter, Reply::Resource(thing))),
+                    None => world.machine.give_back(thing, step),
+                },
+            );
         }
     }
 
