@@ -43,7 +43,7 @@ fn the_budget_counts_monitoring_connections() {
         .build()
         .unwrap_err()
         .to_string();
-    assert!(error.contains("(9 + 2 for monitoring)"), "{error}");
+    assert!(error.contains("(9 + 2 extra)"), "{error}");
 }
 
 #[test]
