@@ -83,6 +83,8 @@ impl Coarse {
 pub(crate) struct Now {
     pub exact: Exact,
     pub coarse: Coarse,
+    /// Whether `exact` was read a few calls ago.
+    pub stale: bool,
 }
 
 impl Now {
@@ -91,6 +93,7 @@ impl Now {
         Self {
             exact: Exact::now(),
             coarse: Coarse::now(),
+            stale: false,
         }
     }
 
@@ -102,24 +105,26 @@ impl Now {
         const BUSY: u32 = 256;
         const SHARE: u32 = 16;
         thread_local! {
-            static LAST: Cell<Now> = const { Cell::new(Now { exact: Moment(0), coarse: Coarse::NEVER }) };
+            static LAST: Cell<(Exact, Coarse)> = const { Cell::new((Moment(0), Coarse::NEVER)) };
             static CALLS: Cell<u32> = const { Cell::new(0) };
         }
-        let (mut now, coarse) = (LAST.get(), Coarse::now());
-        let calls = if coarse == now.coarse {
+        let ((mut exact, tick), coarse) = (LAST.get(), Coarse::now());
+        let calls = if coarse == tick {
             CALLS.get().wrapping_add(1)
         } else {
             0
         };
         CALLS.set(calls);
-        if calls < BUSY || calls % SHARE == 0 {
-            now = Self {
-                exact: Exact::now(),
-                coarse,
-            };
-            LAST.set(now);
+        let stale = calls >= BUSY && calls % SHARE != 0;
+        if !stale {
+            exact = Exact::now();
+            LAST.set((exact, coarse));
         }
-        now
+        Self {
+            exact,
+            coarse,
+            stale,
+        }
     }
 
     /// An exact time by which the coarse clock will have reached `due`.

@@ -79,7 +79,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
             }
             match self.place {
                 None => machine.request(waiter, patience, step),
-                Some(place) => machine.join(waiter, place, step),
+                Some(place) => machine.rejoin(waiter, place, step),
             }
         });
         match answer {

@@ -1,6 +1,6 @@
 //! Callers asking for resources, and resources coming back.
 
-use super::{Address, Life, Machine, Phase, Place, Reply, Step, Tracked, Verdict};
+use super::{Address, Life, Machine, Phase, Place, Queue, Reply, Step, Tracked, Verdict};
 use crate::clock::{Coarse, Span, TICK};
 use crate::error::{Cause, Refusal};
 use crate::{CloseReason, ErrorKind};
@@ -62,12 +62,22 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             since: step.now.exact,
             deadline: step.now.exact.after(patience),
         };
-        self.join(waiter, place, step)
+        self.join(waiter, place, Queue::push, step)
     }
 
-    /// Queues a waiter at `place`: a new one, or its old one if it was handed a broken resource.
+    /// Gives a waiter its old place again, after the resource that it was handed proved unfit.
+    pub fn rejoin(&mut self, waiter: W, place: Place, step: &mut Step<R, W>) -> Answer<R> {
+        self.join(waiter, place, Queue::insert, step)
+    }
+
     #[inline]
-    pub fn join(&mut self, waiter: W, place: Place, step: &mut Step<R, W>) -> Answer<R> {
+    fn join(
+        &mut self,
+        waiter: W,
+        place: Place,
+        add: impl FnOnce(&mut Queue<W>, Place, W),
+        step: &mut Step<R, W>,
+    ) -> Answer<R> {
         if self.phase == Phase::Closed {
             return Answer::Refused(self.refusal(ErrorKind::Closed, step.now));
         }
@@ -83,7 +93,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             self.count_timeout(place, step);
             return Answer::Refused(self.refusal(ErrorKind::TimedOut, step.now));
         }
-        self.queue.push(place, waiter);
+        add(&mut self.queue, place, waiter);
         self.wake_by(place.deadline, step);
         Answer::Queued(place)
     }
@@ -229,9 +239,10 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         let wait = step.now.exact.since(place.since);
         match connect {
             Some(connect) => self.ledger.record_wait(wait, connect),
-            None => self
-                .latest_waits
-                .extend(wait, &mut self.ledger.totals.plain_waits),
+            None => {
+                self.latest_waits
+                    .extend(wait, step.now.stale, &mut self.ledger.totals.plain_waits)
+            }
         }
     }
 

@@ -19,10 +19,13 @@ pub(crate) struct Place {
 /// before they take the lock, so they arrive a little out of order.
 const SLACK: Span = Span(500_000);
 
+/// How many empty seats are not worth closing up.
+const VACANCIES: usize = 256;
+
 /// The fields that every push and pop write come first, so that they share a cache line.
 #[repr(C)]
 pub(super) struct Queue<W> {
-    /// Sorted by ticket and by deadline. A waiter who left is a `None`, never at either end.
+    /// Sorted by ticket and by deadline. A waiter who left is a `None`, never at the front.
     line: VecDeque<(Place, Option<W>)>,
     last_ticket: u64,
     last_deadline: Exact,
@@ -56,13 +59,14 @@ impl<W> Queue<W> {
         self.last_ticket
     }
 
+    /// Adds the waiter with the newest ticket.
     #[inline]
     pub fn push(&mut self, mut place: Place, waiter: W) {
-        let newest = place.ticket == self.last_ticket;
-        if !self.line.is_empty() && newest && self.last_deadline.since(place.deadline) <= SLACK {
+        if !self.line.is_empty() {
+            if self.last_deadline.since(place.deadline) > SLACK {
+                return self.insert(place, waiter);
+            }
             place.deadline = place.deadline.max(self.last_deadline);
-        } else if !self.line.is_empty() {
-            return self.push_other(place, waiter);
         }
         self.last_deadline = place.deadline;
         self.line.push_back((place, Some(waiter)));
@@ -92,13 +96,12 @@ impl<W> Queue<W> {
     }
 
     pub fn remove(&mut self, ticket: u64) -> Option<W> {
-        let found = self
-            .line
-            .binary_search_by_key(&ticket, |seat| seat.0.ticket);
-        let in_line = found.ok().and_then(|index| self.take_from_line(index));
+        let in_line = self
+            .find(ticket)
+            .and_then(|index| self.take_from_line(index));
         let (_, waiter) = in_line.or_else(|| self.take_other(ticket))?;
         // Keeps memory in step with the waiters when many leave behind one who stays.
-        if self.vacant > self.line.len() / 2 {
+        if self.vacant > VACANCIES.max(self.line.len() / 2) {
             self.line.retain(|(_, waiter)| waiter.is_some());
             self.vacant = 0;
         }
@@ -117,21 +120,31 @@ impl<W> Queue<W> {
         self.line.shrink_to(4 * self.line.len().max(16));
     }
 
+    /// Tickets are mostly consecutive, which spares a search through seats that other cores wrote.
+    fn find(&self, ticket: u64) -> Option<usize> {
+        let guess = ticket.checked_sub(self.line.front()?.0.ticket)? as usize;
+        match self.line.get(guess) {
+            Some((place, _)) if place.ticket == ticket => Some(guess),
+            _ => (self
+                .line
+                .binary_search_by_key(&ticket, |seat| seat.0.ticket))
+            .ok(),
+        }
+    }
+
     fn take_from_line(&mut self, index: usize) -> Option<(Place, W)> {
         let (place, waiter) = self.line.get_mut(index)?;
         let taken = (*place, waiter.take()?);
         self.vacant += 1;
-        let is_vacant = |seat: &mut (Place, Option<W>)| seat.1.is_none();
-        while self.line.pop_front_if(is_vacant).is_some()
-            || self.line.pop_back_if(is_vacant).is_some()
-        {
+        while self.line.pop_front_if(|seat| seat.1.is_none()).is_some() {
             self.vacant -= 1;
         }
         Some(taken)
     }
 
+    /// Adds a waiter at any place.
     #[cold]
-    fn push_other(&mut self, place: Place, waiter: W) {
+    pub fn insert(&mut self, place: Place, waiter: W) {
         self.others.insert(place.ticket, (place, waiter));
         self.other_deadlines.insert((place.deadline, place.ticket));
     }

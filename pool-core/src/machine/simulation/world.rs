@@ -113,6 +113,7 @@ impl World {
         Now {
             exact: self.time,
             coarse: Moment(self.time.0 - lag + self.skew),
+            stale: false,
         }
     }
 
@@ -172,7 +173,7 @@ impl World {
     pub fn rejoin(&mut self, place: Place) {
         self.step(|world, step| {
             let address = Shared::default();
-            let answer = world.machine.join(address.clone(), place, step);
+            let answer = world.machine.rejoin(address.clone(), place, step);
             world.take_answer(answer, &address);
         });
     }
