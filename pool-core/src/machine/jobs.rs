@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::backoff::Backoff;
 use super::{Action, Address, Machine, Order, Phase, Reply, Step, Tracked};
-use crate::clock::{Exact, Span};
+use crate::clock::{Exact, Span, TICK};
 use crate::error::{Cause, HookError};
 use crate::{BoxError, CloseReason, ErrorKind};
 
@@ -157,13 +157,14 @@ impl<W> Jobs<W> {
 
 impl<R: Tracked, W: Address> Machine<R, W> {
     /// Takes the result of a job. A close and a failed connect have no resource to bring back.
+    /// Gives back the way to reach the job, which may hold a waker, to be dropped outside the lock.
     pub fn finish(
         &mut self,
         id: u64,
         resource: Option<R>,
         result: Result<(), Failure>,
         step: &mut Step<R, W>,
-    ) {
+    ) -> Option<W> {
         let job = self.jobs.remove(id);
         match (job.work, resource, result) {
             (Work::Connect, Some(resource), _) => self.opened(resource, &job, step),
@@ -185,6 +186,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             (Work::Close(_), None, Ok(())) => self.ledger.close(id),
             (work, ..) => unreachable!("{work:?} ended in a way that it cannot"),
         }
+        job.driver
     }
 
     /// Starts the connects that waiters, `min_idle` and `warm_up` call for.
@@ -285,6 +287,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             Work::Reset | Work::Close(_) => self.limits.reset_timeout,
         };
         let (driver, overdue) = W::pair();
+        let lag = if step.now.stale { TICK } else { Span::ZERO };
         let job = Job {
             work,
             pace: match work {
@@ -292,7 +295,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
                 _ => Pace::Prompt,
             },
             started: step.now.exact,
-            deadline: step.now.exact.after(limit.into()),
+            deadline: step.now.exact.after(limit.into()).after(lag),
             deaths_seen: self.deaths,
             driver: Some(driver),
         };

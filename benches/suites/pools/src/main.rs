@@ -234,7 +234,9 @@ fn crowds() {
             let mut context = Context::from_waker(Waker::noop());
             let started = Instant::now();
             for _ in 0..count {
-                let mut waiter = Box::pin(pool.acquire_within(timeout));
+                // One deadline for all, so that the expiries do not hide in the sleep before them.
+                let mut waiter =
+                    Box::pin(pool.acquire_within(timeout.saturating_sub(started.elapsed())));
                 if waiter.as_mut().poll(&mut context).is_pending() {
                     waiters.push(Some(waiter));
                 }
@@ -245,7 +247,7 @@ fn crowds() {
             for waiter in waiters.into_iter().flatten() {
                 assert!(pinjam::block_on(waiter).is_err());
             }
-            // Not the sleep until the first deadline.
+            // Not the sleep until the deadline.
             started.elapsed() - timeout.saturating_sub(queued_and_left)
         };
         table.compare(Load::new(format!("{count} waiters")), || {

@@ -243,7 +243,7 @@ impl World {
             (Work::Close(_), _) => thing = None,
             _ => {}
         }
-        self.step(|world, step| world.machine.finish(id, thing, result, step));
+        self.step(|world, step| drop(world.machine.finish(id, thing, result, step)));
     }
 
     pub fn finish_all(&mut self) {
