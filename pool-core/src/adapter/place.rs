@@ -41,7 +41,7 @@ trait AnyPool<R>: Sync {
 impl<C: Lend<Resource: Sync>> AnyPool<C::Resource> for Lender<C> {
     fn borrow(&self, site: Site) -> Borrow<'_, C::Resource> {
         Box::pin(async move {
-            let loan = self.acquire_at(site, self.engine().acquire_timeout).await?;
+            let loan = super::acquire_at(self, site).await?;
             Ok(Held::Loan(Box::new(loan)))
         })
     }

@@ -2,19 +2,17 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use super::{Engine, Inbox, Reply, Waiter};
 use crate::clock::{Exact, Span};
 use crate::error::Asked;
 use crate::machine::{Address, Goal};
-
 use crate::{Error, Lend};
 
 pub(super) struct Waiting<'a, C: Lend> {
     engine: &'a Arc<Engine<C>>,
-    /// `None` once the reply has been taken.
-    inbox: Option<Inbox<C>>,
+    inbox: Inbox<C>,
     ticket: u64,
 }
 
@@ -22,7 +20,7 @@ impl<'a, C: Lend> Waiting<'a, C> {
     pub fn new(engine: &'a Arc<Engine<C>>, inbox: Inbox<C>, ticket: u64) -> Self {
         Self {
             engine,
-            inbox: Some(inbox),
+            inbox,
             ticket,
         }
     }
@@ -33,17 +31,14 @@ impl<C: Lend> Future for Waiting<'_, C> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Reply<C>> {
-        let inbox = self.inbox.as_mut().expect("polled after its end");
-        let reply = ready!(Pin::new(inbox).poll(context));
-        self.inbox = None;
-        Poll::Ready(reply)
+        Pin::new(&mut self.inbox).poll(context)
     }
 }
 
 impl<C: Lend> Drop for Waiting<'_, C> {
     #[inline]
     fn drop(&mut self) {
-        if self.inbox.is_some() {
+        if !self.inbox.is_read() {
             // The waiter holds a waker, so it is dropped out here, not under the lock.
             drop((self.engine).step_past_shelf(|machine, _| machine.leave(self.ticket)));
         }
