@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use crate::clock::Span;
 use crate::diagnosis::Diagnosis;
 use crate::machine::Work;
@@ -35,15 +37,17 @@ pub enum ErrorKind {
 /// The text names the pool and says how things stood. The [source](std::error::Error::source) is
 /// the connector's latest connect error, if its latest connect failed.
 #[derive(Clone)]
-pub struct Error(Arc<Report>);
+pub struct Error {
+    /// A short label is copied, so a refused `try_acquire` writes to nothing that is shared.
+    pool: SmolStr,
+    /// `None` for an `AllInUse` that was seen without the lock.
+    report: Option<Arc<Report>>,
+}
 
 struct Report {
-    pool: Arc<str>,
-    refusal: Refusal,
+    refusal: Arc<Refusal>,
     asked: Asked,
     waited: Span,
-    /// For `OverBudget`, the connector's account.
-    cause: Option<Cause>,
 }
 
 /// What the caller was waiting for.
@@ -55,54 +59,60 @@ pub(crate) enum Asked {
 }
 
 /// The machine's side of an error, shared by all whom it refuses at one time.
-#[derive(Clone)]
 pub(crate) struct Refusal {
     pub kind: ErrorKind,
-    pub diagnosis: Arc<Diagnosis>,
+    pub diagnosis: Diagnosis,
 }
 
 impl Error {
-    pub(crate) fn new(pool: Arc<str>, refusal: Refusal, asked: Asked, waited: Span) -> Self {
-        Self(Arc::new(Report {
-            pool,
+    pub(crate) fn new(pool: SmolStr, refusal: Arc<Refusal>, asked: Asked, waited: Span) -> Self {
+        let report = Some(Arc::new(Report {
             refusal,
             asked,
             waited,
-            cause: None,
-        }))
+        }));
+        Self { pool, report }
     }
 
-    /// An error that needs no account of how things stood.
-    pub(crate) fn plain(pool: Arc<str>, kind: ErrorKind, cause: Option<Cause>) -> Self {
-        let diagnosis = Arc::default();
-        Self(Arc::new(Report {
-            pool,
-            refusal: Refusal { kind, diagnosis },
-            asked: Asked::WarmUp,
-            waited: Span::ZERO,
-            cause,
-        }))
+    #[inline]
+    pub(crate) fn all_in_use(pool: SmolStr) -> Self {
+        Self { pool, report: None }
+    }
+
+    /// `cause` is the connector's account.
+    pub(crate) fn over_budget(pool: SmolStr, cause: Cause) -> Self {
+        let diagnosis = Diagnosis {
+            last_error: Some((cause, Span::ZERO)),
+            ..Diagnosis::default()
+        };
+        let kind = ErrorKind::OverBudget;
+        let refusal = Arc::new(Refusal { kind, diagnosis });
+        Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
     }
 
     /// What went wrong, for a program to match on.
     pub fn kind(&self) -> ErrorKind {
-        self.0.refusal.kind
+        (self.report.as_ref()).map_or(ErrorKind::AllInUse, |report| report.refusal.kind)
     }
 
     fn cause(&self) -> Option<&Cause> {
         match self.kind() {
             ErrorKind::Closed | ErrorKind::Paused => None,
-            _ => (self.0.cause.as_ref()).or(self.0.refusal.diagnosis.last_error()),
+            _ => self.report.as_ref()?.refusal.diagnosis.last_error(),
         }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let diagnosis = &self.0.refusal.diagnosis;
-        write!(f, "pool `{}` ", self.0.pool.escape_debug())?;
+        const ALL_IN_USE: &str = "has lent or promised every resource";
+        write!(f, "pool `{}` ", self.pool.escape_debug())?;
+        let Some(report) = &self.report else {
+            return f.write_str(ALL_IN_USE);
+        };
+        let diagnosis = &report.refusal.diagnosis;
         let headline = match self.kind() {
-            ErrorKind::TimedOut => return diagnosis.explain(f, self.0.asked, self.0.waited),
+            ErrorKind::TimedOut => return diagnosis.explain(f, report.asked, report.waited),
             ErrorKind::Closed => return f.write_str("is closed"),
             ErrorKind::Paused => return f.write_str("is paused"),
             ErrorKind::ConnectFailed => return write_cause(f, "could not connect", self.cause()),
@@ -110,7 +120,7 @@ impl fmt::Display for Error {
                 return write_cause(f, "does not fit its server", self.cause());
             }
             ErrorKind::QueueFull => "has as many waiters as `max_waiters` allows",
-            ErrorKind::AllInUse => return f.write_str("has lent or promised every resource"),
+            ErrorKind::AllInUse => return f.write_str(ALL_IN_USE),
             ErrorKind::NotReady => "has no resource ready yet",
         };
         f.write_str(headline)?;

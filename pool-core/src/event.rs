@@ -5,6 +5,8 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use crate::{Limits, observe};
 
 /// Something that happened in a pool.
@@ -122,7 +124,7 @@ pub(crate) type Listener = Box<dyn Fn(&Event<'_>) + Send + Sync>;
 /// A pool's label and listeners.
 #[derive(Clone)]
 pub struct Events {
-    label: Arc<str>,
+    label: SmolStr,
     listeners: Arc<[Listener]>,
     each_loan: bool,
 }
@@ -164,8 +166,9 @@ impl Events {
         self.each_loan
     }
 
-    pub(crate) fn shared_label(&self) -> Arc<str> {
-        Arc::clone(&self.label)
+    #[inline]
+    pub(crate) fn shared_label(&self) -> SmolStr {
+        self.label.clone()
     }
 
     /// Tells every listener. One that panics does not stop the others.

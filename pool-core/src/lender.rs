@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+#[cfg(doc)]
+use crate::ErrorKind;
 use crate::clock::Span;
 use crate::engine::{Checkout, Engine};
 use crate::machine::Goal;
 use crate::record::Site;
-use crate::{ConfigError, Error, ErrorKind, Lend, Loan, Stats, block_on};
+use crate::{ConfigError, Error, Lend, Loan, Stats, block_on};
 
 /// The methods of a pool. Both pool types, and every derived pool, deref to this.
 ///
@@ -156,10 +158,8 @@ impl<C: Lend> Lender<C> {
     pub async fn warm_up(&self) -> Result<(), Error> {
         let engine = self.engine();
         engine.reach(Goal::Warm, engine.acquire_timeout).await?;
-        engine.connector.check_budget().map_err(|why| {
-            let (pool, cause) = (engine.events.shared_label(), why.into().into());
-            Error::plain(pool, ErrorKind::OverBudget, Some(cause))
-        })
+        (engine.connector.check_budget())
+            .map_err(|why| Error::over_budget(engine.events.shared_label(), why.into().into()))
     }
 
     /// The blocking form of [`warm_up`](Self::warm_up).

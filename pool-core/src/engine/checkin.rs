@@ -55,7 +55,7 @@ impl<C: Lend> Entry<C> {
     #[inline]
     pub(super) fn shelve(self: Box<Self>) {
         let shelf = self.home.engine.shelf;
-        shelf.put(self.life.id, self, Self::give_back);
+        shelf.put(self, Self::give_back);
     }
 
     #[inline(never)]
@@ -65,7 +65,10 @@ impl<C: Lend> Entry<C> {
         match (!engine.shelf.is_open()).then(pass_on).flatten() {
             Some(waiter) => waiter.send(Reply::Resource(self)),
             None => self.go_home(|engine, entry| {
-                engine.step_past_shelf(|machine, step| machine.give_back(entry, step));
+                engine.step_past_shelf(|machine, step| {
+                    (engine.shelf).unstock(|older| machine.give_back(older, step));
+                    machine.give_back(entry, step);
+                });
             }),
         }
         convoy::step_aside(returned_at);

@@ -1,11 +1,12 @@
 //! The way of one acquire: the thread's cell, then the idle list, then the queue.
 
+use std::future::poll_fn;
+use std::hint::cold_path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use super::waiting::Waiting;
-use super::{Engine, Entry, Reply, Waiter, convoy, shielded};
+use super::{Engine, Entry, Inbox, Reply, Waiter, convoy, shielded};
 use crate::clock::{Coarse, Exact, Now, Span, TICK};
 use crate::error::{Asked, Refusal};
 use crate::machine::{Answer, Place, Verdict};
@@ -22,74 +23,100 @@ struct Unfit<C: Lend>(Box<Entry<C>>, CloseReason);
 pub(crate) struct Checkout<'a, C: Lend> {
     engine: &'a Arc<Engine<C>>,
     site: Site,
-    patience: Span,
-    begun: bool,
-    place: Option<Place>,
-    waiting: Option<Waiting<'a, C>>,
+    stage: Stage<C>,
+}
+
+enum Stage<C: Lend> {
+    /// Not yet polled, with its patience.
+    New(Span),
+    Queued(Place, Inbox<C>),
+    Done,
+}
+
+/// How a caller comes to the machine.
+#[derive(Clone, Copy)]
+enum Claim {
+    Newcomer {
+        patience: Span,
+    },
+    /// It was handed something unfit, and keeps its place.
+    Waiter(Place),
 }
 
 impl<'a, C: Lend> Checkout<'a, C> {
     #[inline]
     pub fn new(engine: &'a Arc<Engine<C>>, site: Site, patience: Span) -> Self {
+        let stage = Stage::New(patience);
         Self {
             engine,
             site,
-            patience,
-            begun: false,
-            place: None,
-            waiting: None,
+            stage,
         }
     }
 
-    fn poll_queue(&mut self, context: &mut Context<'_>) -> Poll<Result<Loan<C>, Error>> {
-        let mut unfit = None;
+    /// Asks until it has an answer or a place in the queue. An `unfit` resource goes back in the
+    /// same step, so that its replacement cannot go to a later waiter.
+    #[inline(never)]
+    fn ask(
+        &mut self,
+        claim: Claim,
+        mut unfit: Option<Unfit<C>>,
+        context: &Context<'_>,
+    ) -> Poll<Result<Loan<C>, Error>> {
+        let (engine, site) = (self.engine, self.site);
         loop {
-            let reply = match &mut self.waiting {
-                Some(waiting) => ready!(Pin::new(waiting).poll(context)),
-                None => ready!(self.ask(unfit.take(), context)),
+            let (now, patience, since) = match claim {
+                Claim::Newcomer { patience } if patience < LONG_WAIT => {
+                    (Now::read(), patience, None)
+                }
+                Claim::Newcomer { patience } => (
+                    Now::read_sparingly(),
+                    Span(patience.0.saturating_add(TICK.0)),
+                    None,
+                ),
+                Claim::Waiter(place) => (Now::read(), Span::ZERO, Some(place.since)),
             };
-            self.waiting = None;
-            let (engine, site, since) = (self.engine, self.site, self.place.map(|it| it.since));
-            let now = Coarse::now();
-            if since.is_some() {
-                convoy::leave_queue(now);
-            }
-            match reply {
-                Reply::Resource(entry) => match engine.lend(entry, site, now, since) {
+            let (waiter, inbox) = Waiter::waking(Some(context.waker().clone()));
+            let answer = engine.step_at(now, |machine, step| {
+                if let Some(Unfit(entry, reason)) = unfit.take() {
+                    machine.discard(entry, reason, None, step);
+                }
+                match claim {
+                    Claim::Newcomer { .. } => machine.request(waiter, patience, step),
+                    Claim::Waiter(place) => machine.rejoin(waiter, place, step),
+                }
+            });
+            match answer {
+                Answer::Queued(place) => {
+                    self.stage = Stage::Queued(place, inbox);
+                    return Poll::Pending;
+                }
+                Answer::Refused(why) => return Poll::Ready(Err(engine.refuse(why, site, since))),
+                Answer::Lent(entry) => match engine.lend(entry, site, Coarse::now(), None) {
                     Ok(loan) => return Poll::Ready(Ok(loan)),
                     Err(entry) => unfit = Some(entry),
                 },
-                Reply::Refusal(why) => return Poll::Ready(Err(engine.refuse(why, site, since))),
-                Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
             }
         }
     }
 
-    /// Gives the machine's reply, or else joins the queue. An `unfit` resource goes back in the same
-    /// step, so that its replacement cannot go to a later waiter.
-    fn ask(&mut self, unfit: Option<Unfit<C>>, context: &Context<'_>) -> Poll<Reply<C>> {
-        let (waiter, inbox) = Waiter::waking(Some(context.waker().clone()));
-        let (now, patience) = match self.patience {
-            short if short < LONG_WAIT => (Now::read(), short),
-            long => (Now::read_sparingly(), Span(long.0.saturating_add(TICK.0))),
+    #[inline(never)]
+    fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<Result<Loan<C>, Error>> {
+        let Stage::Queued(place, inbox) = &mut self.stage else {
+            panic!("a checkout was polled after its end");
         };
-        let answer = self.engine.step_at(now, |machine, step| {
-            if let Some(Unfit(entry, reason)) = unfit {
-                machine.discard(entry, reason, None, step);
-            }
-            match self.place {
-                None => machine.request(waiter, patience, step),
-                Some(place) => machine.rejoin(waiter, place, step),
-            }
-        });
-        match answer {
-            Answer::Lent(entry) => Poll::Ready(Reply::Resource(entry)),
-            Answer::Refused(refusal) => Poll::Ready(Reply::Refusal(refusal)),
-            Answer::Queued(place) => {
-                self.place = Some(place);
-                self.waiting = Some(Waiting::new(self.engine, inbox, place.ticket));
-                Poll::Pending
-            }
+        let reply = ready!(Pin::new(inbox).poll(context));
+        let (place, now) = (*place, Coarse::now());
+        self.stage = Stage::Done;
+        convoy::leave_queue(now);
+        let (engine, site, since) = (self.engine, self.site, Some(place.since));
+        match reply {
+            Reply::Resource(entry) => match engine.lend(entry, site, now, since) {
+                Ok(loan) => Poll::Ready(Ok(loan)),
+                Err(unfit) => self.ask(Claim::Waiter(place), Some(unfit), context),
+            },
+            Reply::Refusal(why) => Poll::Ready(Err(engine.refuse(why, site, since))),
+            Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
         }
     }
 }
@@ -99,21 +126,21 @@ impl<C: Lend> Future for Checkout<'_, C> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if !std::mem::replace(&mut self.begun, true)
-            && let Some(loan) = self.engine.begin_checkout(self.site)
-        {
-            return Poll::Ready(Ok(loan));
+        let Stage::New(patience) = self.stage else {
+            return self.poll_reply(context);
+        };
+        match self.engine.begin_checkout(self.site) {
+            Some(loan) => Poll::Ready(Ok(loan)),
+            None => self.ask(Claim::Newcomer { patience }, None, context),
         }
-        self.poll_queue(context)
     }
 }
 
 impl<C: Lend> Drop for Checkout<'_, C> {
     #[inline]
     fn drop(&mut self) {
-        if self.waiting.is_some() && self.engine.events.is_heard() {
-            let waited = waited(self.place.map(|place| place.since));
-            (self.engine).report_failure(CheckoutFailure::Cancelled, self.site, waited);
+        if let Stage::Queued(place, _) = self.stage {
+            self.engine.cancel(place, self.site);
         }
     }
 }
@@ -138,27 +165,36 @@ impl<C: Lend> Engine<C> {
     #[inline(never)]
     fn block_in_queue(self: &Arc<Self>, site: Site, patience: Span) -> Result<Loan<C>, Error> {
         let mut checkout = Checkout::new(self, site, patience);
-        checkout.begun = true;
-        crate::block_on(checkout)
+        crate::block_on(poll_fn(|context| match checkout.stage {
+            Stage::New(patience) => checkout.ask(Claim::Newcomer { patience }, None, context),
+            _ => checkout.poll_reply(context),
+        }))
+    }
+
+    #[inline(never)]
+    fn cancel(self: &Arc<Self>, place: Place, site: Site) {
+        self.leave(place.ticket);
+        if self.events.is_heard() {
+            self.report_failure(CheckoutFailure::Cancelled, site, waited(Some(place.since)));
+        }
     }
 
     /// Gives a loan if there is one to be had without queueing.
-    #[inline]
+    #[inline(always)]
     fn begin_checkout(self: &Arc<Self>, site: Site) -> Option<Loan<C>> {
         if self.events.hears_each_loan() {
-            self.emit(EventKind::CheckoutStarted { site });
+            self.report_start(site);
         }
         if !self.shelf.is_open() {
             return None;
         }
-        let Some(entry) = self.shelf.take() else {
-            return self.take_recent(site);
-        };
+        let entry = self.shelf.take_top().or_else(|| self.take_recent())?;
         let now = Coarse::now();
         let fit = self.ages.judge(&entry.life, now, true) == Verdict::Lend;
         if fit && self.shelf.admits(entry.life.id) {
             return self.lend_or_discard(entry, site, now);
         }
+        cold_path();
         entry.give_back();
         None
     }
@@ -171,7 +207,7 @@ impl<C: Lend> Engine<C> {
                 site,
                 Span::ZERO,
             );
-            return Err(self.all_in_use.clone());
+            return Err(Error::all_in_use(self.events.shared_label()));
         }
         loop {
             let entry = self
@@ -185,11 +221,18 @@ impl<C: Lend> Engine<C> {
         }
     }
 
-    #[inline(never)]
-    fn take_recent(self: &Arc<Self>, site: Site) -> Option<Loan<C>> {
-        let (entry, now) =
-            self.step_past_shelf(|machine, step| (machine.take_recent(step), step.now));
-        self.lend_or_discard(entry?, site, now.coarse)
+    /// From this thread's pile, or else from the machine, with a new pile.
+    #[cold]
+    fn take_recent(self: &Arc<Self>) -> Option<Box<Entry<C>>> {
+        self.shelf.take_from_pile().or_else(|| {
+            self.step_past_shelf(|machine, step| {
+                let newest = machine.take_recent(step)?;
+                let share = machine.census().idle / 2;
+                let older = std::iter::from_fn(|| machine.take_recent(step));
+                self.shelf.stock(older.take(share));
+                Some(newest)
+            })
+        })
     }
 
     #[inline]
@@ -218,17 +261,19 @@ impl<C: Lend> Engine<C> {
         entry.home.record.lend(site, now, since.is_some());
         let heard = self.events.hears_each_loan();
         if heard || (since.is_some() && self.events.is_heard()) {
-            let (id, duration) = (entry.life.id, waited(since).into());
-            entry
-                .home
-                .emit(EventKind::CheckedOut { id, site, duration });
+            entry.report_checkout(site, since);
         }
         entry.stopwatch.start(now, heard);
         Ok(Loan::new(entry))
     }
 
     #[cold]
-    fn refuse(&self, refusal: Refusal, site: Site, since: Option<Exact>) -> Error {
+    fn report_start(&self, site: Site) {
+        self.emit(EventKind::CheckoutStarted { site });
+    }
+
+    #[cold]
+    fn refuse(&self, refusal: Arc<Refusal>, site: Site, since: Option<Exact>) -> Error {
         let waited = waited(since);
         self.report_failure(CheckoutFailure::Error(refusal.kind), site, waited);
         let asked = Asked::Loan(site, Borrower::current());
@@ -245,6 +290,14 @@ impl<C: Lend> Engine<C> {
                 duration,
             });
         }
+    }
+}
+
+impl<C: Lend> Entry<C> {
+    #[cold]
+    fn report_checkout(&self, site: Site, since: Option<Exact>) {
+        let (id, duration) = (self.life.id, waited(since).into());
+        self.home.emit(EventKind::CheckedOut { id, site, duration });
     }
 }
 

@@ -59,13 +59,6 @@ impl<C: Lend> Waiter<C> {
     }
 }
 
-impl<C: Lend> Inbox<C> {
-    #[inline]
-    pub(super) fn is_read(&self) -> bool {
-        self.0.is_none()
-    }
-}
-
 impl<C: Lend> Future for Inbox<C> {
     type Output = Reply<C>;
 

@@ -32,7 +32,7 @@ use crate::machine::{self, Action, Ages};
 use crate::runner::Runner;
 use crate::stats::{LoanTotals, Stats};
 use crate::sync::Mutex;
-use crate::{Error, ErrorKind, EventKind, Events, Lend};
+use crate::{EventKind, Events, Lend};
 
 type Reply<C> = machine::Reply<Box<Entry<C>>>;
 type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
@@ -45,7 +45,7 @@ pub(crate) struct Engine<C: Lend> {
     pub options: Options,
     pub acquire_timeout: Span,
     ages: Ages,
-    all_in_use: Error,
+
     address: Option<Box<str>>,
     shelf: &'static Shelf<Entry<C>>,
     runner: Box<dyn Runner<C>>,
@@ -64,7 +64,7 @@ impl<C: Lend> Engine<C> {
     ) -> Arc<Self> {
         let mut engine = Self {
             connector,
-            all_in_use: Error::plain(events.shared_label(), ErrorKind::AllInUse, None),
+
             events,
             options,
             acquire_timeout: limits.acquire_timeout.into(),

@@ -1,7 +1,9 @@
 //! Callers asking for resources, and resources coming back.
 
+use std::sync::Arc;
+
 use super::{Address, Life, Machine, Phase, Place, Queue, Reply, Step, Tracked, Verdict};
-use crate::clock::{Coarse, Span, TICK};
+use crate::clock::{Coarse, Exact, Span, TICK};
 use crate::error::{Cause, Refusal};
 use crate::{CloseReason, ErrorKind};
 
@@ -10,7 +12,7 @@ pub(crate) enum Answer<R> {
     Lent(R),
     /// A [`Reply`] will follow, unless the waiter [leaves](Machine::leave).
     Queued(Place),
-    Refused(Refusal),
+    Refused(Arc<Refusal>),
 }
 
 impl<R: Tracked, W: Address> Machine<R, W> {
@@ -25,7 +27,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     /// Serves a caller who will not wait.
-    pub fn try_request(&mut self, step: &mut Step<R, W>) -> Result<R, Refusal> {
+    pub fn try_request(&mut self, step: &mut Step<R, W>) -> Result<R, Arc<Refusal>> {
         self.started = true;
         if let Some(resource) = self.take_idle(true, step) {
             return Ok(resource);
@@ -58,7 +60,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
 
         let place = Place {
-            ticket: self.queue.take_ticket(),
+            ticket: self.queue.next_ticket(),
             since: step.now.exact,
             deadline: step.now.exact.after(patience),
         };
@@ -75,7 +77,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         &mut self,
         waiter: W,
         place: Place,
-        add: impl FnOnce(&mut Queue<W>, Place, W),
+        add: impl FnOnce(&mut Queue<W>, Place, W) -> Exact,
         step: &mut Step<R, W>,
     ) -> Answer<R> {
         if self.phase == Phase::Closed {
@@ -90,11 +92,11 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             {
                 self.check(resource, step);
             }
-            self.count_timeout(place, step);
+            self.count_timeout(place.since, step);
             return Answer::Refused(self.refusal(ErrorKind::TimedOut, step.now));
         }
-        add(&mut self.queue, place, waiter);
-        self.wake_by(place.deadline, step);
+        let deadline = add(&mut self.queue, place, waiter);
+        self.wake_by(deadline, step);
         Answer::Queued(place)
     }
 
@@ -164,9 +166,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
     }
 
-    pub(super) fn count_timeout(&mut self, place: Place, step: &Step<R, W>) {
+    pub(super) fn count_timeout(&mut self, since: Exact, step: &Step<R, W>) {
         self.ledger.totals.timed_out += 1;
-        self.record_wait(place, None, step);
+        self.record_wait(since, None, step);
     }
 
     /// Judges a resource that was just taken off the idle list.
@@ -229,14 +231,14 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     #[inline]
     fn serve_first(&mut self, connect: Option<Span>, step: &Step<R, W>) -> W {
-        let (place, waiter) = self.queue.pop().expect("the caller saw a waiter");
-        self.record_wait(place, connect, step);
+        let (since, waiter) = self.queue.pop().expect("the caller saw a waiter");
+        self.record_wait(since, connect, step);
         waiter
     }
 
     #[inline]
-    fn record_wait(&mut self, place: Place, connect: Option<Span>, step: &Step<R, W>) {
-        let wait = step.now.exact.since(place.since);
+    fn record_wait(&mut self, since: Exact, connect: Option<Span>, step: &Step<R, W>) {
+        let wait = step.now.exact.since(since);
         match connect {
             Some(connect) => self.ledger.record_wait(wait, connect),
             None => {

@@ -234,7 +234,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     /// A refusal that says how things stand.
-    fn refusal(&mut self, kind: ErrorKind, now: Now) -> Refusal {
+    fn refusal(&mut self, kind: ErrorKind, now: Now) -> Arc<Refusal> {
         let last_error = self.backoff.last_error.as_ref();
         let mut diagnosis = Diagnosis {
             census: self.census(),
@@ -245,8 +245,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             diagnosis.holders = self.ledger.holders(now.coarse);
             [diagnosis.longest_connect, diagnosis.longest_upkeep] = self.jobs.longest(now.exact);
         }
-        let diagnosis = Arc::new(diagnosis);
-        Refusal { kind, diagnosis }
+        Arc::new(Refusal { kind, diagnosis })
     }
 
     fn refuse_all(&mut self, kind: ErrorKind, step: &mut Step<R, W>) {

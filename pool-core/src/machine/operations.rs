@@ -65,7 +65,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     /// Promises `waiter` a reply when `goal` is reached or `patience` runs out. Gives its ticket.
     pub fn watch(&mut self, goal: Goal, waiter: W, patience: Span, step: &mut Step<R, W>) -> u64 {
-        let ticket = self.queue.take_ticket();
+        let ticket = self.queue.skip_ticket();
         if goal == Goal::Warm && self.phase == Phase::Closed {
             let refusal = self.refusal(ErrorKind::Closed, step.now);
             step.reply(waiter, Reply::Refusal(refusal));

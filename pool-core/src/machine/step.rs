@@ -1,5 +1,7 @@
 //! What the machine asks its driver to do.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use super::Work;
@@ -20,7 +22,7 @@ pub(crate) enum Reply<R> {
     Resource(R),
     /// What was waited for has happened. To a job: it is overdue.
     Notice,
-    Refusal(Refusal),
+    Refusal(Arc<Refusal>),
 }
 
 /// A job to start. Its driver answers with [`finish`](super::Machine::finish), exactly once.

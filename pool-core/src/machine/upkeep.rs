@@ -58,8 +58,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             return;
         }
         let refusal = self.refusal(ErrorKind::TimedOut, step.now);
-        while let Some((place, waiter)) = self.queue.pop_expired(step.now.exact) {
-            self.count_timeout(place, step);
+        while let Some((since, waiter)) = self.queue.pop_expired(step.now.exact) {
+            self.count_timeout(since, step);
             step.reply(waiter, Reply::Refusal(refusal.clone()));
         }
     }

@@ -3,17 +3,21 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-pub(crate) use std::sync::Arc;
 pub(crate) use std::sync::atomic::AtomicU64;
 
 pub(crate) use crossbeam_utils::atomic::AtomicCell;
 pub(crate) use parking_lot::Mutex;
+// With no weak count, its last owner unwraps it without a locked instruction.
+pub(crate) use triomphe::Arc;
 
 /// Whether loom is in charge. A model delivers its own deadlines, and shares nothing with the next.
 pub(crate) const MODELLED: bool = false;
 
 /// The cells on a shelf: one for each bit of its marks.
 pub(crate) const CELLS: usize = u64::BITS as usize;
+
+/// The most resources in one cell's pile.
+pub(crate) const PILE: usize = 16;
 
 #[inline]
 pub(crate) fn exact_nanos() -> u64 {
@@ -34,6 +38,7 @@ pub(crate) fn thread_number() -> usize {
     static NEXT: AtomicUsize = AtomicUsize::new(1);
     thread_local!(static NUMBER: Cell<usize> = const { Cell::new(0) });
     if NUMBER.get() == 0 {
+        std::hint::cold_path();
         NUMBER.set(NEXT.fetch_add(1, Ordering::Relaxed));
     }
     NUMBER.get()
