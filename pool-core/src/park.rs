@@ -11,9 +11,6 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::runner::Role;
 
-/// How often a thread offers its core to others before it sleeps.
-const YIELDS: usize = 4;
-
 /// A runtime that runs no new task for this long is taken to have no free worker.
 #[cfg(feature = "tokio")]
 const STARVED: Duration = Duration::from_millis(20);
@@ -54,13 +51,6 @@ struct Parker {
 
 impl Parker {
     fn park(&self) {
-        // Where threads outnumber cores, the one that will wake us may only need our core.
-        for _ in 0..YIELDS {
-            if self.woken.swap(false, Acquire) {
-                return;
-            }
-            std::thread::yield_now();
-        }
         #[cfg(feature = "tokio")]
         if self.sleep_in_runtime() {
             return;

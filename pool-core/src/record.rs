@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crossbeam_utils::atomic::AtomicCell;
 
 use crate::adapter::HANDLE_ID;
-use crate::clock::{Coarse, Span};
+use crate::clock::{Coarse, Moment, Span};
 
 /// The place in a user's code that asked for a loan.
 pub(crate) type Site = &'static Location<'static>;
@@ -87,9 +87,12 @@ impl Record {
         self.lent_at.store(now.0, Release);
     }
 
+    /// Gives the time at which it began.
     #[inline]
-    pub fn end_loan(&self) {
+    pub fn end_loan(&self) -> Coarse {
+        let lent_at = Moment(self.lent_at.load(Relaxed));
         self.lent_at.store(Coarse::NEVER.0, Relaxed);
+        lent_at
     }
 
     /// Where the latest loan was taken.
@@ -105,7 +108,7 @@ impl Record {
     }
 
     pub fn holder(&self, id: u64, now: Coarse) -> Option<Holder> {
-        let lent_at = crate::clock::Moment(self.lent_at.load(Acquire));
+        let lent_at = Moment(self.lent_at.load(Acquire));
         (lent_at != Coarse::NEVER).then(|| Holder {
             id: self.shown_id(id),
             site: self.site(),

@@ -17,7 +17,7 @@ use crate::dial::Dialer;
 use crate::error::Cause;
 use crate::link::{Tapped, drive};
 use crate::tap::{Script, Seen};
-use crate::{Connection, Error, ErrorKind, Postgres};
+use crate::{Connection, Error, ErrorKind, Postgres, errand};
 
 const DEFAULT_CACHE: usize = 256;
 
@@ -166,7 +166,8 @@ impl Connector for Postgres {
             .await;
         let dialed = dialed.map_err(|error| Error::caused_by(Cause::Dial(error)))?;
         let (link, remains) = dialed.handle;
-        let task = tokio::spawn(drive(dialed.connection, Arc::clone(&link), pool.patience));
+        let driver = drive(dialed.connection, Arc::clone(&link), pool.patience);
+        let task = tokio::spawn(errand::shared(driver));
         let mut connection = Connection {
             client: dialed.client,
             link,

@@ -24,6 +24,7 @@ mod config;
 mod connection;
 mod connector;
 mod dial;
+mod errand;
 mod error;
 mod link;
 mod listen;

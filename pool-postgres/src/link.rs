@@ -5,13 +5,13 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, Sleep};
+use tokio::time::Sleep;
 use tokio_postgres::{AsyncMessage, Notification};
 
 use crate::dial::{self, Socket};
@@ -208,10 +208,11 @@ impl Timer<'_> {
                 Some(Wait::Reply(_)) => self.patience,
                 None => None,
             };
+            // Not tokio's clock: a caller who polls this may have paused its own.
             let deadline = length.and_then(|length| Instant::now().checked_add(length));
             self.set_for = deadline.and(wait);
             if let Some(deadline) = deadline {
-                self.sleep.as_mut().reset(deadline);
+                self.sleep.as_mut().reset(deadline.into());
             }
         }
         let Some(wait) = self.set_for else {

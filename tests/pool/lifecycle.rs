@@ -45,6 +45,19 @@ on_both_pools! {
         }
     }
 
+
+    async fn a_busy_relay_between_threads_lets_the_pool_shrink(server) {
+        let pool = pool!(server.max_size(40).idle_timeout(ms(300)));
+        drop(hold(&pool, 40).await);
+        let (send, sent) = std::sync::mpsc::sync_channel(0);
+        std::thread::spawn(move || sent.iter().for_each(drop));
+        let started = Instant::now();
+        while server.open() > 4 {
+            assert!(started.elapsed() < AGES, "{} are open", server.open());
+            send.send(pool.acquire().await.unwrap()).unwrap();
+        }
+    }
+
     async fn no_expired_resource_is_lent(server) {
         let lifetime = ms(200);
         let pool = pool!(server.max_size(3).max_lifetime(lifetime));

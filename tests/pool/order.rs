@@ -119,6 +119,22 @@ on_both_pools! {
         assert!(server.opened() == 1 || slowest >= ms(90));
     }
 
+
+    async fn all_that_one_thread_returns_is_there_for_another(server) {
+        for size in [2, 10, 17, 18, 100] {
+            let pool = pool!(server.max_size(size));
+            let mut loans = hold(&pool, size).await;
+            for _ in 0..3 {
+                std::thread::spawn(move || drop(loans)).join().unwrap();
+                loans = (0..size).map(|_| pool.try_acquire().unwrap()).collect();
+                assert_eq!(pool.try_acquire().unwrap_err().kind(), ErrorKind::AllInUse);
+            }
+            drop(loans);
+            let _one = pool.try_acquire().unwrap();
+            assert_eq!((pool.stats().idle, pool.stats().in_use), (size - 1, 1));
+        }
+    }
+
     async fn try_acquire_on_a_cold_pool_starts_a_connect_for_later(server) {
         let pool = pool!(server);
         assert_eq!(pool.try_acquire().unwrap_err().kind(), ErrorKind::NotReady);

@@ -63,6 +63,22 @@ on_both_pools! {
         assert!(hold.median < ms(10) && hold.count > 400, "{hold:?}");
     }
 
+
+    async fn a_long_hold_in_a_very_busy_pool_is_seen(server) {
+        let pool = pool!(server.max_size(1));
+        for _ in 0..3 {
+            let before = pool.stats();
+            for _ in 0..50_000 {
+                drop(pool.acquire().await.unwrap());
+            }
+            let slow = pool.acquire().await.unwrap();
+            sleep(ms(300)).await;
+            drop(slow);
+            let hold = pool.stats().since(&before).hold;
+            assert!(hold.max >= ms(250), "{hold:?}");
+        }
+    }
+
     async fn a_long_hold_after_a_short_one_is_seen(server) {
         let pool = pool!(server.max_size(1));
         for _ in 0..5 {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Engine, Entry, Job, Reply, convoy, shielded};
-use crate::clock::{Coarse, Span};
+use crate::clock::{Coarse, TICK};
 use crate::error::Cause;
 use crate::{CloseReason, EventKind, Lend, Returned};
 
@@ -93,22 +93,28 @@ impl<C: Lend> Entry<C> {
         hand_over(&home.engine, self);
     }
 
-    /// Gives the time.
+    /// Gives the time, or an earlier one, which can only make the resource seem older.
     #[inline]
     fn end_loan(&mut self) -> Coarse {
+        let lent_at = self.home.record.end_loan();
+        let is_timed = self.stopwatch.is_running();
+        if !is_timed && self.home.engine.timer.is_recent(lent_at) {
+            return lent_at;
+        }
         let now = Coarse::now();
-        self.home.record.end_loan();
-        if let Some((held, weight)) = self.stopwatch.stop(now) {
-            self.report_hold(held, weight);
+        if is_timed || now.since(lent_at) >= TICK {
+            self.report_hold(lent_at, now);
         }
         now
     }
 
-    #[inline(never)]
-    fn report_hold(&self, held: Span, weight: u64) {
-        let engine = &self.home.engine;
+    #[cold]
+    fn report_hold(&mut self, lent_at: Coarse, now: Coarse) {
+        let (engine, loans) = (&self.home.engine, self.home.record.served().total());
+        let (held, weight) = self.stopwatch.read(lent_at, now, loans);
         if weight > 0 {
             engine.loan_totals.lock().holds.record(held, weight);
+            engine.timer.count_loans(weight, engine);
         }
         if engine.events.hears_each_loan() {
             let (id, held) = (self.life.id, held.into());

@@ -235,7 +235,7 @@ impl<C: Lend> Engine<C> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn lend_or_discard(&self, entry: Box<Entry<C>>, site: Site, now: Coarse) -> Option<Loan<C>> {
         let lent = self.lend(entry, site, now, None);
         lent.map_err(|Unfit(entry, reason)| entry.discard(reason, None))
@@ -244,7 +244,7 @@ impl<C: Lend> Engine<C> {
 
     /// Makes the loan, unless the resource proves broken, or expired on its way to a slow waiter.
     /// `since` is when the caller queued.
-    #[inline]
+    #[inline(always)]
     fn lend(
         &self,
         mut entry: Box<Entry<C>>,

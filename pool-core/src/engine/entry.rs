@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Engine;
-use crate::clock::{Coarse, Exact, Moment, Span, TICK};
+use super::stopwatch::Stopwatch;
 use crate::machine::{Life, SharedRecord, Tracked};
 use crate::record::Record;
 use crate::{EventKind, Lend};
@@ -65,56 +65,5 @@ impl<C: Lend> Tracked for Box<Entry<C>> {
 
     fn record(&self) -> SharedRecord {
         self.home.clone()
-    }
-}
-
-/// Measures holds without reading the exact clock for each, which would cost more than a loan.
-///
-/// One loan in each [`TICK`] is timed exactly. Any hold of a tick or more shows on the coarse clock.
-/// The rest are short, and the next short one that is timed stands for them.
-pub(super) struct Stopwatch {
-    lent_at: Coarse,
-    started: Option<Exact>,
-    next_sample: Coarse,
-    untimed: u64,
-}
-
-impl Stopwatch {
-    fn new() -> Self {
-        Self {
-            lent_at: Moment(0),
-            started: None,
-            next_sample: Moment(0),
-            untimed: 0,
-        }
-    }
-
-    /// `always` times the loan exactly even if it is not a sample.
-    #[inline]
-    pub fn start(&mut self, now: Coarse, always: bool) {
-        self.lent_at = now;
-        if now >= self.next_sample || always {
-            self.started = Some(Exact::now());
-        }
-    }
-
-    /// The hold, if it was measured, and how many loans it stands for in the stats.
-    #[inline]
-    pub fn stop(&mut self, now: Coarse) -> Option<(Span, u64)> {
-        let coarse = now.since(self.lent_at);
-        if self.started.is_none() && coarse < TICK {
-            self.untimed += 1;
-            return None;
-        }
-        let held = (self.started.take()).map_or(coarse, |started| Exact::now().since(started));
-        if held >= TICK {
-            return Some((held, 1));
-        }
-        self.untimed += 1;
-        if self.lent_at < self.next_sample {
-            return Some((held, 0));
-        }
-        self.next_sample = now.after(TICK);
-        Some((held, std::mem::take(&mut self.untimed)))
     }
 }

@@ -11,6 +11,7 @@ mod letter;
 mod models;
 mod report;
 mod shelf;
+mod stopwatch;
 mod timer;
 mod waiting;
 
@@ -72,7 +73,7 @@ impl<C: Lend> Engine<C> {
             address: None,
             shelf: Shelf::lease(),
             runner,
-            timer: Timer::default(),
+            timer: Timer::new(),
             machine: Mutex::new(Machine::new(limits, C::RESET_IS_SLOW, fastrand::Rng::new()))
                 .into(),
             loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),

@@ -118,6 +118,16 @@ fn a_return_against_two_enqueues_serves_both() {
 }
 
 #[test]
+fn returns_that_pile_up_against_enqueues_serve_every_waiter() {
+    model(3, |pool| {
+        let loans = [(); 3].map(|()| block_on(pool.acquire()).unwrap());
+        let returner = spawn(move || drop(loans));
+        let _all = [(); 3].map(|()| block_on(pool.acquire()).unwrap());
+        returner.join().unwrap();
+    });
+}
+
+#[test]
 fn a_hand_off_against_a_cancellation_reaches_the_next_waiter() {
     model(1, |pool| {
         let loan = block_on(pool.acquire()).unwrap();
@@ -190,10 +200,10 @@ fn a_growth_against_an_acquire_serves_the_waiter() {
 }
 
 #[test]
-fn a_clear_against_a_return_retires_the_resource() {
-    model(1, |pool| {
-        let loan = block_on(pool.acquire()).unwrap();
-        let returner = spawn(move || drop(loan));
+fn a_clear_against_returns_retires_the_resources() {
+    model(2, |pool| {
+        let loans = [(); 2].map(|()| block_on(pool.acquire()).unwrap());
+        let returner = spawn(move || drop(loans));
         pool.clear();
         returner.join().unwrap();
         assert_eq!(pool.connector().open.load(Relaxed), 0);

@@ -2,36 +2,80 @@
 //!
 //! It is a plain thread because a runtime's timer never fires while that runtime is not running.
 //! It starts on first need, sleeps until the earliest deadline, and ends with the engine.
+//!
+//! The thread also *beats*, once in a few thousand loans and at most once a [`TICK`]. Until the
+//! next beat is due, a loan that began since the last is brief, and its return needs no clock.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Engine, shielded};
 use crate::Lend;
-use crate::clock::Exact;
+use crate::clock::{Coarse, Exact, TICK};
 use crate::runner::Role;
 
-#[derive(Default)]
+/// The loans that pay for one beat, in readings of the clock saved.
+const LOANS_A_BEAT: u64 = 4096;
+
 pub(super) struct Timer(Arc<Alarm>);
 
-#[derive(Default)]
 struct Alarm {
+    /// `NEVER` while there are no beats.
+    latest_beat: AtomicU64,
     setting: Mutex<Setting>,
     changed: Condvar,
 }
 
-#[derive(Default)]
 struct Setting {
-    due: Option<Exact>,
+    next_tick: Exact,
+    next_beat: Exact,
+    loans_since_beat: u64,
     started: bool,
     stopped: bool,
 }
 
 impl Timer {
+    pub fn new() -> Self {
+        let setting = Setting {
+            next_tick: Exact::NEVER,
+            next_beat: Exact::NEVER,
+            loans_since_beat: 0,
+            started: false,
+            stopped: false,
+        };
+        Self(Arc::new(Alarm {
+            latest_beat: AtomicU64::new(Coarse::NEVER.0),
+            setting: Mutex::new(setting),
+            changed: Condvar::new(),
+        }))
+    }
+
     pub fn wake_at<C: Lend>(&self, time: Exact, engine: &Arc<Engine<C>>) {
         let mut setting = self.0.setting.lock();
-        setting.due = Some(setting.due.map_or(time, |due| due.min(time)));
+        setting.next_tick = setting.next_tick.min(time);
+        self.rouse(&mut setting, engine);
+    }
+
+    /// Takes note of loans that have ended, and starts to beat after enough of them.
+    pub fn count_loans<C: Lend>(&self, loans: u64, engine: &Arc<Engine<C>>) {
+        let mut setting = self.0.setting.lock();
+        setting.loans_since_beat += loans;
+        if setting.loans_since_beat >= LOANS_A_BEAT && setting.next_beat == Exact::NEVER {
+            setting.next_beat = Exact::now();
+            self.rouse(&mut setting, engine);
+        }
+    }
+
+    /// Whether `time` is known to be less than a [`TICK`] ago. A late beat makes this wrong, so
+    /// nothing is ever lent on its word.
+    #[inline]
+    pub fn is_recent(&self, time: Coarse) -> bool {
+        time.0 >= self.0.latest_beat.load(Relaxed)
+    }
+
+    fn rouse<C: Lend>(&self, setting: &mut Setting, engine: &Arc<Engine<C>>) {
         self.0.changed.notify_one();
         if !setting.started && !crate::sync::MODELLED {
             let (alarm, engine) = (Arc::clone(&self.0), Arc::downgrade(engine));
@@ -54,17 +98,27 @@ impl Alarm {
         let mut setting = self.setting.lock();
         while !setting.stopped {
             let now = Exact::now();
-            match setting.due {
-                None => self.changed.wait(&mut setting),
-                Some(due) if now < due => {
-                    self.changed.wait_for(&mut setting, due.since(now).into());
-                }
-                Some(_) => {
-                    setting.due = None;
-                    MutexGuard::unlocked(&mut setting, || shielded(|| tick(engine)));
+            if setting.next_beat <= now {
+                self.beat(&mut setting, now);
+            } else if setting.next_tick <= now {
+                setting.next_tick = Exact::NEVER;
+                MutexGuard::unlocked(&mut setting, || shielded(|| tick(engine)));
+            } else {
+                match setting.next_tick.min(setting.next_beat) {
+                    Exact::NEVER => self.changed.wait(&mut setting),
+                    due => _ = self.changed.wait_for(&mut setting, due.since(now).into()),
                 }
             }
         }
+    }
+
+    fn beat(&self, setting: &mut Setting, now: Exact) {
+        let (beat, next) = match std::mem::take(&mut setting.loans_since_beat) {
+            LOANS_A_BEAT.. => (Coarse::now(), now.after(TICK)),
+            _ => (Coarse::NEVER, Exact::NEVER),
+        };
+        self.latest_beat.store(beat.0, Relaxed);
+        setting.next_beat = next;
     }
 }
 
