@@ -1,4 +1,4 @@
-//! What a pool lends: a session, and the thread that runs its async calls.
+//! What a pool lends: a session, and the way to the threads that run its async calls.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -9,28 +9,29 @@ use futures_channel::oneshot;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::control::Control;
-use crate::worker::{Worker, watch_for};
+use crate::crew::{Crew, Lane};
+use crate::vigil::watch_for;
 use crate::{Error, Session, Site};
 
 /// A connection to a SQLite database, which a loan derefs to and a `setup` hook gets. Its
 /// statements are those of [`Query`](crate::Query).
 ///
-/// Async calls run in order on a thread of the connection's own, which the first of them starts.
-/// So they need no particular runtime, and never hold one up.
+/// Async calls run in order on threads of the pool's, which start on need. So they need
+/// no particular runtime, and never hold one up.
 pub struct Connection {
     /// Each job holds a reference, so the only one is proof that none is left.
     session: Arc<Mutex<Session>>,
     pub(crate) control: Arc<Control>,
-    worker: Worker,
+    lane: Lane,
     calls: AtomicU64,
 }
 
 impl Connection {
-    pub(crate) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session, crew: Arc<Crew>) -> Self {
         Self {
             control: Arc::clone(&session.control),
             session: Arc::new(Mutex::new(session)),
-            worker: Worker::default(),
+            lane: Lane::new(crew),
             calls: AtomicU64::new(0),
         }
     }
@@ -61,7 +62,7 @@ impl Connection {
     pub(crate) fn come_to_rest(&mut self) -> &mut Session {
         if self.at_rest().is_none() {
             let (done, all_done) = mpsc::channel::<()>();
-            let _ = self.worker.post(move || drop(done));
+            let _ = self.lane.post(move || drop(done));
             let _ = all_done.recv();
         }
         self.at_rest().expect("only jobs share the session")
@@ -89,17 +90,19 @@ impl Connection {
             answer,
         };
         let shared = Arc::clone(&self.session);
-        self.worker.post(move || {
-            let mut session = shared.lock();
-            session.control.set_running(Some(number));
-            let outcome = (!reply.is_canceled())
-                .then(|| catch_unwind(AssertUnwindSafe(|| session.call(site, work))));
-            session.control.set_running(None);
-            // Before the reply, so that the caller's loan goes back at rest.
-            drop(session);
-            drop(shared);
-            outcome.map(|outcome| reply.send(outcome));
-        })?;
+        self.lane
+            .post(move || {
+                let mut session = shared.lock();
+                session.control.set_running(Some(number));
+                let outcome = (!reply.is_canceled())
+                    .then(|| catch_unwind(AssertUnwindSafe(|| session.call(site, work))));
+                session.control.set_running(None);
+                // Before the reply, so that the caller's loan goes back at rest.
+                drop(session);
+                drop(shared);
+                outcome.map(|outcome| reply.send(outcome));
+            })
+            .map_err(Error::other)?;
         let outcome = watch_for(&mut pending.answer).await.map_err(Error::other)?;
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
@@ -107,7 +110,7 @@ impl Connection {
     /// Makes a next call, without waiting for it.
     pub(crate) fn nudge(&self, site: Site) {
         let session = Arc::clone(&self.session);
-        let _ = (self.worker).post(move || drop(session.lock().call(site, |_| Ok(()))));
+        let _ = (self.lane).post(move || drop(session.lock().call(site, |_| Ok(()))));
     }
 }
 

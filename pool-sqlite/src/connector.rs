@@ -12,6 +12,7 @@ use pool_core::{ConfigError, Lend, Returned, Settings};
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior, ffi};
 
 use crate::config::Mode;
+use crate::crew::Crew;
 use crate::error::failure;
 use crate::writers::Writers;
 use crate::{Connection, Error, Session, Sqlite};
@@ -23,6 +24,7 @@ pub(crate) struct Database {
     mode: Mode,
     reset: bool,
     pub writers: Arc<Writers>,
+    crew: Arc<Crew>,
     /// A database in memory vanishes with its last connection, so this one is never lent or closed.
     keeper: Mutex<Option<rusqlite::Connection>>,
 }
@@ -41,6 +43,7 @@ impl Lend for Sqlite {
             mode: if read_only { Mode::ReadOnly } else { self.mode },
             reset: settings.reset,
             writers: Arc::new(Writers::new(settings)?),
+            crew: Arc::default(),
             keeper: Mutex::default(),
         }));
         Ok(())
@@ -76,9 +79,10 @@ impl Lend for Sqlite {
 
 impl Connector for Sqlite {
     fn connect(&self) -> Result<Connection, Error> {
-        let opened = self.open(self.database()?);
+        let database = self.database()?;
+        let opened = self.open(database);
         let session = opened.map_err(|error| Error::opening(self.name(), error))?;
-        Ok(Connection::new(session))
+        Ok(Connection::new(session, Arc::clone(&database.crew)))
     }
 
     fn reset(&self, connection: &mut Connection) -> Result<(), Error> {

@@ -24,13 +24,14 @@ mod config;
 mod connection;
 mod connector;
 mod control;
+mod crew;
 mod error;
 mod query;
 mod session;
 mod transaction;
 mod url;
+mod vigil;
 mod watch;
-mod worker;
 mod writers;
 
 pub use blocking::Blocking;

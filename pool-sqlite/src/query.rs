@@ -10,7 +10,7 @@ use crate::{Blocking, Connection, Error, ErrorKind, Session, Sqlite};
 
 /// Statements on a pool (borrow, run, return), a loan or a transaction.
 ///
-/// They run on the connection's own thread, so they own their parameters: pass a tuple, an array or
+/// They run on a thread of the pool's, so they own their parameters: pass a tuple, an array or
 /// `params_from_iter`. From a thread, [`blocking`](Self::blocking) has the same calls, which run in
 /// place and can borrow.
 ///
