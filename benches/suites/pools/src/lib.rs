@@ -1,5 +1,6 @@
 //! Pools of a resource that costs nothing, and the loads to put on them.
 
+pub mod baselines;
 pub mod loads;
 pub mod ours;
 pub mod peers;

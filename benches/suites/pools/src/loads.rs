@@ -31,7 +31,13 @@ pub enum Use {
     AmidWork,
     /// Gives up on the acquire if one more turn of the executor does not bring it.
     Impatiently,
+    /// Takes [`BURST`] loans, yields, and returns them all.
+    InBursts,
+    /// Spawns a task for each loan, as a server does for each request.
+    Spawning,
 }
+
+pub const BURST: usize = 40;
 
 #[derive(Clone, Copy)]
 pub struct Tasks<'a> {
@@ -75,6 +81,33 @@ impl<'a> Tasks<'a> {
                 spin(Duration::from_micros(1));
                 yield_now().await;
             }),
+            Use::InBursts => {
+                let bursts = operations.div_ceil(BURST as u64);
+                let run = on_tasks(self.runtime, self.tasks, bursts, |share| {
+                    let pool = pool.clone();
+                    async move {
+                        let mut loans = Vec::new();
+                        for _ in 0..share {
+                            while loans.len() < BURST {
+                                loans.push(pool.acquire().await);
+                            }
+                            yield_now().await;
+                            loans.drain(..).for_each(|mut loan| touch(&mut loan));
+                        }
+                    }
+                });
+                let operations = run.operations * BURST as u64;
+                Run { operations, ..run }
+            }
+            Use::Spawning => each_task!(|pool| {
+                let pool = pool.clone();
+                let request = tokio::spawn(async move {
+                    let mut loan = pool.acquire().await;
+                    yield_now().await;
+                    touch(&mut loan);
+                });
+                request.await.unwrap();
+            }),
             Use::Impatiently => each_task!(|pool| {
                 let loan = tokio::select! {
                     biased;
@@ -87,32 +120,6 @@ impl<'a> Tasks<'a> {
                 }
             }),
         }
-    }
-}
-
-/// The load without any pool: what the executor's yields cost by themselves.
-#[derive(Clone)]
-pub struct NoPool;
-
-struct Owned(u64);
-
-impl std::ops::Deref for Owned {
-    type Target = u64;
-
-    fn deref(&self) -> &u64 {
-        &self.0
-    }
-}
-
-impl DerefMut for Owned {
-    fn deref_mut(&mut self) -> &mut u64 {
-        &mut self.0
-    }
-}
-
-impl ForTasks for NoPool {
-    async fn acquire(&self) -> impl DerefMut<Target = u64> + Send {
-        Owned(0)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use bench_pools::loads::{Holding, InTurn, Mixed, NoPool, Relay, Tasks, Threads, Use};
+use bench_pools::baselines::{BareQueue, NoPool};
+use bench_pools::loads::{Holding, InTurn, Mixed, Relay, Tasks, Threads, Use};
 use bench_pools::loads::{repeating, spin, touch};
 use bench_pools::peers::{self, BARE};
 use bench_pools::{against_task_peers, against_thread_peers, ours};
 use harness::{Contender, Load, Run, Table};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 fn main() {
     let runtime = harness::runtime();
@@ -100,6 +101,13 @@ fn interfaces(runtime: &Runtime) {
             || against_task_peers!(load, HOOKED, size, "pinjam" => ours::awaited(size)),
         );
     }
+    table.compare(
+        Load::new("8 tasks, size 16: validate and an async reset"),
+        || {
+            let load = tasks(runtime, 8, Use::Briefly);
+            against_task_peers!(load, HOOKED, 16, "pinjam" => ours::awaited(16))
+        },
+    );
     table.compare(Load::new("1 thread: the builder"), || {
         let derived = Threads(1).on("pinjam, derived", || ours::blocking(10));
         vec![
@@ -128,6 +136,17 @@ fn interfaces(runtime: &Runtime) {
             repeating("r2d2", 1, || touch(&mut r2d2.try_get().unwrap())),
         ]
     });
+    table.compare(
+        Load::new("2 threads, size 1: `try_acquire`, often refused"),
+        || {
+            vec![
+                repeating("pinjam", 2, || {
+                    ours.try_acquire().iter_mut().for_each(touch)
+                }),
+                repeating("r2d2", 2, || r2d2.try_get().iter_mut().for_each(touch)),
+            ]
+        },
+    );
     let _held = (ours.pinjam().unwrap(), r2d2.get().unwrap());
     table.compare(Load::new("1 thread: `try_acquire`, refused"), || {
         vec![
@@ -140,7 +159,9 @@ fn interfaces(runtime: &Runtime) {
 
 fn other_loads(runtime: &Runtime) {
     let mut table = Table::new("loads");
-    let single = tokio::runtime::Builder::new_current_thread()
+    let single = Builder::new_current_thread().enable_all().build().unwrap();
+    let wide = Builder::new_multi_thread()
+        .worker_threads(8)
         .enable_all()
         .build()
         .unwrap();
@@ -180,6 +201,31 @@ fn other_loads(runtime: &Runtime) {
             tasks(runtime, 200, Use::Impatiently),
             10,
         ),
+        (
+            "4 tasks, size 200, 40 loans at once",
+            tasks(runtime, 4, Use::InBursts),
+            200,
+        ),
+        (
+            "50 callers, size 64, a task for each loan",
+            tasks(runtime, 50, Use::Spawning),
+            64,
+        ),
+        (
+            "50 callers, size 10, a task for each loan",
+            tasks(runtime, 50, Use::Spawning),
+            10,
+        ),
+        (
+            "8 workers: 30 tasks, size 32, yielding",
+            tasks(&wide, 30, Use::Yielding),
+            32,
+        ),
+        (
+            "8 workers: 200 tasks, size 32, yielding",
+            tasks(&wide, 200, Use::Yielding),
+            32,
+        ),
     ] {
         compare_tasks(&mut table, name, load, size);
     }
@@ -215,6 +261,7 @@ fn scaling(runtime: &Runtime) {
         table.compare(name, || {
             vec![
                 load.on("pinjam", || ours::bare(size)),
+                load.on("a bare queue", || BareQueue::new(size)),
                 load.on("no pool", || NoPool),
             ]
         });
