@@ -71,8 +71,8 @@ pub struct Stats {
     pub queueing: Latency,
     /// The connects that succeeded.
     pub connecting: Latency,
-    /// From getting a loan to returning it. Every hold of 16 ms or more counts. Of the shorter
-    /// ones each resource times one in 16 ms, which stands for those before it.
+    /// From getting a loan to returning it. Every hold of more than about 16 ms counts. Of the
+    /// shorter ones each resource times one in 16 ms, which stands for those before it.
     pub hold: Latency,
 }
 

@@ -4,11 +4,10 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
-use pool_core::Lend;
 use pool_core::adapter::{IsPool, ServerLimits};
+use pool_core::{Lend, block_on};
 use tokio_postgres::Row;
 
-use crate::errand::block_on;
 use crate::{Connection, CopyIn, CopyOut, Error, Modes, Params, PoolExt, Query, Rows, Transaction};
 
 /// A pool, loan, transaction, stream or COPY whose calls block the thread. They need no runtime.

@@ -1,6 +1,8 @@
 //! What the pool lends.
 
 use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
@@ -17,6 +19,7 @@ use crate::cache::Cache;
 use crate::cancel::CancelRights;
 use crate::connector::Shared;
 use crate::dial::{Address, Canceller, Socket};
+use crate::errand::Errand;
 use crate::link::Link;
 use crate::tap::Death;
 use crate::{Error, ErrorKind, Params, Pooler, sql};
@@ -55,8 +58,17 @@ pub(crate) struct Server {
 pub(crate) struct Task {
     pub runtime: Handle,
     pub abort: AbortHandle,
+    pub errand: Arc<Errand>,
     /// The socket, once the task has ended.
     pub remains: oneshot::Receiver<Socket>,
+}
+
+impl Task {
+    /// Whether this thread is a worker of the task's runtime, and so wakes it cheaply.
+    fn is_at_hand(&self) -> bool {
+        tokio::runtime::worker_index().is_some()
+            && Handle::try_current().is_ok_and(|it| it.id() == self.runtime.id())
+    }
 }
 
 /// What the current borrower has done that the tap cannot see, or not yet.
@@ -85,6 +97,8 @@ impl Borrower {
 pub(crate) struct Call {
     runs_before: u64,
     may_use_cache: bool,
+    /// Calls made side by side leave their requests to the task, to share a write.
+    pub attends: bool,
 }
 
 impl Connection {
@@ -119,6 +133,18 @@ impl Connection {
         self.client.batch_execute(sql).now_or_never();
     }
 
+    /// Awaits a part of a call, and does the task's work for it if that is quicker.
+    pub(crate) fn attend<F: Future>(
+        &self,
+        call: Call,
+        mut part: Pin<&mut F>,
+    ) -> impl Future<Output = F::Output> {
+        poll_fn(move |context| {
+            let _attendance = call.attends.then(|| self.task.errand.attend());
+            part.as_mut().poll(context)
+        })
+    }
+
     pub(crate) fn begin_call(&self, sql: &str) -> Result<Call, Error> {
         if self.borrower.streaming.load(Relaxed) {
             let text = "a row stream or COPY is using this connection; finish or drop it first";
@@ -133,7 +159,7 @@ impl Connection {
             );
             return Err(Error::new(ErrorKind::Refused, text));
         }
-        self.borrower.open_calls.fetch_add(1, Relaxed);
+        let is_alone = self.borrower.open_calls.fetch_add(1, Relaxed) == 0;
         self.borrower.ending.store(false, Relaxed);
         let shifted = &self.borrower.shifted_meaning;
         if let Some(cache) = &self.cache
@@ -147,6 +173,7 @@ impl Connection {
         let seen = &self.link.tap.lock().seen;
         Ok(Call {
             runs_before: seen.runs,
+            attends: is_alone && !self.task.is_at_hand(),
             may_use_cache: seen.at_baseline
                 && !seen.tainted
                 && !seen.plans_in_doubt
@@ -196,7 +223,8 @@ impl Connection {
 
     pub(crate) async fn batch(&self, sql: &str) -> Result<(), Error> {
         let call = self.begin_call(sql)?;
-        self.end(call, self.client.batch_execute(sql).await)
+        let request = pin!(self.client.batch_execute(sql));
+        self.end(call, self.attend(call, request).await)
     }
 
     /// Starts a statement, from the cache if it may. The call is still to be ended.
@@ -211,32 +239,31 @@ impl Connection {
             && let Some(statement) = self.look_up(cache, sql)
         {
             // The driver returns at BindComplete, so after an error here nothing has run.
-            match self
-                .client
-                .query_raw(&statement, params.iter().copied())
-                .await
-            {
+            let request = pin!(self.client.query_raw(&statement, params.iter().copied()));
+            match self.attend(call, request).await {
                 Err(error) if self.evict(cache, sql, &error) => {}
                 started => return Ok((call, self.carry_on(call, started)?)),
             }
         }
-        let started = Box::pin(self.start_afresh(cache, sql, params)).await;
+        let started = Box::pin(self.start_afresh(call, cache, sql, params)).await;
         Ok((call, self.carry_on(call, started)?))
     }
 
     async fn start_afresh(
         &self,
+        call: Call,
         cache: Option<&Mutex<Cache>>,
         sql: &str,
         params: &Params<'_>,
     ) -> Result<RowStream, tokio_postgres::Error> {
-        let statement = self.client.prepare(sql).await?;
+        let statement = self.attend(call, pin!(self.client.prepare(sql))).await?;
         let at_baseline = self.link.tap.lock().seen.at_baseline;
         if let (Some(cache), true) = (cache, at_baseline) {
             self.catch_up(&mut cache.lock());
             cache.lock().offer(sql, &statement);
         }
-        (self.client.query_raw(&statement, params.iter().copied())).await
+        let request = pin!(self.client.query_raw(&statement, params.iter().copied()));
+        self.attend(call, request).await
     }
 
     fn look_up(&self, cache: &Mutex<Cache>, sql: &str) -> Option<Statement> {

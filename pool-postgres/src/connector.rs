@@ -14,10 +14,11 @@ use tokio_postgres::SimpleQueryMessage;
 use crate::cache::{Cache, Evictions};
 use crate::connection::{Borrower, Server, Task};
 use crate::dial::Dialer;
+use crate::errand::Errand;
 use crate::error::Cause;
 use crate::link::{Tapped, drive};
 use crate::tap::{Script, Seen};
-use crate::{Connection, Error, ErrorKind, Postgres, errand};
+use crate::{Connection, Error, ErrorKind, Postgres};
 
 const DEFAULT_CACHE: usize = 256;
 
@@ -167,7 +168,8 @@ impl Connector for Postgres {
         let dialed = dialed.map_err(|error| Error::caused_by(Cause::Dial(error)))?;
         let (link, remains) = dialed.handle;
         let driver = drive(dialed.connection, Arc::clone(&link), pool.patience);
-        let task = tokio::spawn(errand::shared(driver));
+        let (errand, task) = Errand::new(Box::pin(driver));
+        let task = tokio::spawn(task);
         let mut connection = Connection {
             client: dialed.client,
             link,
@@ -181,6 +183,7 @@ impl Connector for Postgres {
             task: Task {
                 runtime: Handle::current(),
                 abort: task.abort_handle(),
+                errand,
                 remains,
             },
             marker: marker.into(),

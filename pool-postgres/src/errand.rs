@@ -1,82 +1,62 @@
-//! Letting a blocked thread do the work of a connection's task.
+//! Letting a caller do the work of its connection's task.
 //!
-//! A request goes through that task, and waking the thread that runs it takes longer than a short
-//! query. So a thread that is about to wait for the reply polls the task's future itself.
+//! Each request and each batch of rows goes through that task, and waking its thread can take
+//! longer than a short query. So a caller outside its runtime, who would have to do that, polls
+//! the task's future itself.
 
-use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::future::BoxFuture;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-thread_local! {
-    /// Whether this thread is polling a blocking call, and will run the errands that it wakes.
-    static IS_CALLING: Cell<bool> = const { Cell::new(false) };
-    static WOKEN: RefCell<Vec<Arc<Errand>>> = const { RefCell::new(Vec::new()) };
-}
+/// Wake-ups go to the task.
+const UNATTENDED: u8 = 0;
+/// A caller is at work, and will act on a wake-up.
+const ATTENDED: u8 = 1;
+/// There has been one.
+const WOKEN: u8 = 2;
 
-struct Errand {
+/// The future that drives a connection.
+pub(crate) struct Errand {
     /// `None` once it has ended.
     future: Mutex<Option<BoxFuture<'static, ()>>>,
+    state: AtomicU8,
     task: AtomicWaker,
 }
 
-/// The future to spawn in place of `future`.
-pub(crate) fn shared(
-    future: impl Future<Output = ()> + Send + 'static,
-) -> impl Future<Output = ()> {
-    Task(Arc::new(Errand {
-        future: Mutex::new(Some(Box::pin(future))),
-        task: AtomicWaker::new(),
-    }))
-}
-
-/// Blocks on a call, and runs the errands that it wakes.
-pub(crate) fn block_on<F: Future>(call: F) -> F::Output {
-    let mut call = pin!(call);
-    pool_core::block_on(poll_fn(|context| {
-        let _calling = Calling {
-            is_nested: IS_CALLING.replace(true),
-        };
-        call.as_mut().poll(context)
-    }))
-}
-
-struct Calling {
-    is_nested: bool,
-}
-
-/// A nested call runs the outer one's errands too, as it may be about to wait for them.
-impl Drop for Calling {
-    fn drop(&mut self) {
-        IS_CALLING.set(false);
-        while let Ok(Some(errand)) = WOKEN.try_with(|woken| woken.borrow_mut().pop()) {
-            let run = (errand.future.try_lock()).map(|mut future| errand.poll(&mut future));
-            if run != Some(Poll::Pending) {
-                errand.task.wake();
-            }
-        }
-        IS_CALLING.set(self.is_nested);
-    }
-}
-
 impl Errand {
-    fn poll(self: &Arc<Self>, slot: &mut Option<BoxFuture<'static, ()>>) -> Poll<()> {
-        // It is out of its slot while it runs, so that one that panics is not kept.
-        let waker = Waker::from(Arc::clone(self));
-        *slot = slot.take().and_then(|mut future| {
-            let progress = future.as_mut().poll(&mut Context::from_waker(&waker));
-            progress.is_pending().then_some(future)
+    /// Also gives the future to spawn.
+    pub fn new(future: BoxFuture<'static, ()>) -> (Arc<Self>, impl Future<Output = ()>) {
+        let errand = Arc::new(Self {
+            future: Mutex::new(Some(future)),
+            state: AtomicU8::new(UNATTENDED),
+            task: AtomicWaker::new(),
         });
-        if slot.is_some() {
-            Poll::Pending
-        } else {
-            Poll::Ready(())
+        (Arc::clone(&errand), Task(errand))
+    }
+
+    /// Keeps wake-ups from the task until the guard is dropped, which then does the work.
+    pub fn attend(self: &Arc<Self>) -> Option<Attendance<'_>> {
+        let before = (self.state).compare_exchange(UNATTENDED, ATTENDED, SeqCst, SeqCst);
+        before.is_ok().then(|| Attendance(self))
+    }
+
+    fn poll(self: &Arc<Self>, slot: &mut Option<BoxFuture<'static, ()>>) -> Poll<()> {
+        let waker = Waker::from(Arc::clone(self));
+        let mut context = Context::from_waker(&waker);
+        // A panic, as of a logger, ends the connection and not whoever happens to poll it.
+        let progress = (slot.as_mut())
+            .map(|future| catch_unwind(AssertUnwindSafe(|| future.as_mut().poll(&mut context))));
+        if let Some(Ok(Poll::Pending)) = progress {
+            return Poll::Pending;
         }
+        *slot = None;
+        Poll::Ready(())
     }
 }
 
@@ -86,9 +66,22 @@ impl Wake for Errand {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        let list = |woken: &RefCell<Vec<Arc<Self>>>| woken.borrow_mut().push(Arc::clone(self));
-        if !IS_CALLING.get() || WOKEN.try_with(list).is_err() {
+        if self.state.compare_exchange(ATTENDED, WOKEN, SeqCst, SeqCst) == Err(UNATTENDED) {
             self.task.wake();
+        }
+    }
+}
+
+pub(crate) struct Attendance<'a>(&'a Arc<Errand>);
+
+impl Drop for Attendance<'_> {
+    fn drop(&mut self) {
+        let errand = self.0;
+        if errand.state.swap(UNATTENDED, SeqCst) == WOKEN {
+            let progress = (errand.future.try_lock()).map(|mut future| errand.poll(&mut future));
+            if progress != Some(Poll::Pending) {
+                errand.task.wake();
+            }
         }
     }
 }

@@ -155,12 +155,13 @@ async fn each_row(
 ) -> Result<u64, Error> {
     let (call, rows) = held.start(sql, params).await?;
     let mut rows = pin!(rows);
-    let read = loop {
-        match rows.try_next().await {
-            Ok(Some(row)) => take(row),
-            end => break end,
+    let read = async {
+        while let Some(row) = rows.try_next().await? {
+            take(row);
         }
+        Ok(())
     };
+    let read = held.attend(call, pin!(read)).await;
     held.end(call, read)?;
     check_committed(&held)?;
     Ok(rows.rows_affected().unwrap_or(0))

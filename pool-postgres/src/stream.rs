@@ -1,7 +1,7 @@
 //! Row streams and COPY. Unlike the driver's, they cannot outlive their loan.
 
 use std::fmt;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
@@ -109,10 +109,15 @@ impl<T> Stream for Incoming<'_, T> {
     type Item = Result<T, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if self.call.is_none() {
+        let Self {
+            items,
+            call: Some(Exclusive { held, call }),
+        } = &mut *self
+        else {
             return Poll::Ready(None);
-        }
-        Poll::Ready(match ready!(self.items.poll_next_unpin(context)) {
+        };
+        let next = pin!(held.attend(*call, pin!(items.next()))).poll(context);
+        Poll::Ready(match ready!(next) {
             Some(Ok(item)) => Some(Ok(item)),
             end => (self.call.take()).and_then(|call| call.end(end.transpose()).transpose()),
         })

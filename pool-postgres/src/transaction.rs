@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -156,7 +157,10 @@ impl<'a> Transaction<'a> {
         let call = held.begin_call(sql)?;
         // Made first, so that it rolls back if this future is dropped.
         let transaction = Self::new(held, depth);
-        transaction.end(call, transaction.client.batch_execute(sql).await)?;
+        let opened = transaction
+            .attend(call, pin!(transaction.client.batch_execute(sql)))
+            .await;
+        transaction.end(call, opened)?;
         Ok(transaction)
     }
 
@@ -203,7 +207,8 @@ impl<'a> Transaction<'a> {
     async fn finish(&mut self, sql: &str) -> Result<(), Error> {
         let call = self.begin_call(sql)?;
         self.mark_ended();
-        self.end(call, self.client.batch_execute(sql).await)
+        let request = pin!(self.client.batch_execute(sql));
+        self.end(call, self.attend(call, request).await)
     }
 
     fn mark_ended(&mut self) {

@@ -45,7 +45,6 @@ on_both_pools! {
         }
     }
 
-
     async fn a_busy_relay_between_threads_lets_the_pool_shrink(server) {
         let pool = pool!(server.max_size(40).idle_timeout(ms(300)));
         drop(hold(&pool, 40).await);

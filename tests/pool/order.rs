@@ -119,7 +119,6 @@ on_both_pools! {
         assert!(server.opened() == 1 || slowest >= ms(90));
     }
 
-
     async fn all_that_one_thread_returns_is_there_for_another(server) {
         for size in [2, 10, 17, 18, 100] {
             let pool = pool!(server.max_size(size));

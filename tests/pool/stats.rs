@@ -63,7 +63,6 @@ on_both_pools! {
         assert!(hold.median < ms(10) && hold.count > 400, "{hold:?}");
     }
 
-
     async fn a_long_hold_in_a_very_busy_pool_is_seen(server) {
         let pool = pool!(server.max_size(1));
         for _ in 0..3 {

@@ -138,9 +138,9 @@ where
     pub fn stock(&self, newest_first: impl Iterator<Item = Box<T>>) {
         let index = own_cell();
         let mut pile = self.cells[index].pile.lock();
-        let room = PILE - pile.len();
-        pile.extend(newest_first.take(room));
-        pile.reverse();
+        let older = pile.len();
+        pile.extend(newest_first.take(PILE - older));
+        pile[older..].reverse();
         self.mark(index);
     }
 

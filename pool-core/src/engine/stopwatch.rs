@@ -43,7 +43,6 @@ impl Stopwatch {
             1
         } else if lent_at >= self.next_sample {
             self.next_sample = now.after(TICK);
-
             loans - self.counted
         } else {
             0

@@ -20,7 +20,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     /// and the driver should first bring back its shelf, so that few resources do all the work.
     pub fn take_recent(&mut self, step: &mut Step<R, W>) -> Option<R> {
         let life = self.idle.back()?.life();
-        let recent = step.now.coarse.since(life.idle_since) < TICK;
+        let recent =
+            step.now.coarse.since(life.idle_since) < TICK && life.idle_since > self.swept_at;
         let would_grow =
             self.idle.len() <= self.limits.min_idle && self.size() < self.limits.max_size;
         (recent && !would_grow).then(|| self.take_idle(false, step))?

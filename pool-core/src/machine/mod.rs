@@ -37,7 +37,7 @@ pub(crate) use queue::Place;
 use queue::Queue;
 pub(crate) use step::{Action, Address, Order, Reply, Step};
 
-use crate::clock::{Coarse, Exact, Now, Span};
+use crate::clock::{Coarse, Exact, Moment, Now, Span};
 use crate::config::Limits;
 use crate::diagnosis::{Census, Diagnosis};
 use crate::error::Refusal;
@@ -99,6 +99,8 @@ pub(crate) struct Machine<R, W> {
     deaths: u64,
     backoff: Backoff,
     sweep_at: Coarse,
+    /// What was idle then is no longer recent, or piles could keep a surplus in use for ever.
+    swept_at: Coarse,
     /// The time that the driver has been asked to tick at.
     wake_at: Exact,
     limits: Limits,
@@ -132,6 +134,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             deaths: 0,
             backoff: Backoff::new(),
             sweep_at: Coarse::NEVER,
+            swept_at: Moment(0),
             wake_at: Exact::NEVER,
             limits,
             reset_is_slow,

@@ -67,6 +67,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     /// Retires or checks each idle resource that is due, and looks for leaks.
     fn sweep(&mut self, step: &mut Step<R, W>) {
         let now = step.now.coarse;
+        self.swept_at = now;
         let mut next = self.ledger.next_expiry(now);
         let mut kept = self.idle.len();
         for _ in 0..self.idle.len() {

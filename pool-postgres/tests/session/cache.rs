@@ -30,8 +30,9 @@ async fn statements_leaked_by_dropped_calls_are_bounded() {
         .build()
         .unwrap();
     let conn = db.acquire().await.unwrap();
-    for _ in 0..600 {
-        poll_times(1, conn.execute("select 1", &[])).await;
+    // Each is new, as one may be prepared and cached within its single poll.
+    for number in 0..600 {
+        poll_times(1, conn.execute(&format!("select {number}"), &[])).await;
     }
     assert!(value::<i64>(&conn, PREPARED).await > 520);
     drop(conn);

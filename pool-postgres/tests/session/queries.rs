@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use pinjam::postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use pinjam::postgres::{Error, ErrorKind, Query, SqlState, Target};
 use pinjam::prelude::*;
 use refinery_core::{Migration, Runner};
@@ -180,6 +181,59 @@ fn one_pool_outlives_the_runtimes_that_use_it() {
         });
         db.blocking().execute("select", &[]).unwrap();
     }
+}
+
+/// A parameter that runs a user's code while the call is being made.
+#[derive(Debug)]
+struct LookedUp(Db);
+
+impl ToSql for LookedUp {
+    fn to_sql(&self, kind: &Type, out: &mut bytes::BytesMut) -> Result<IsNull, pinjam::BoxError> {
+        pinjam::block_on(value::<i32>(&self.0, "select 7")).to_sql(kind, out)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+#[test]
+fn a_query_may_be_made_in_the_middle_of_another() {
+    let (db, (end, ended)) = (Database::new().pool(2), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        for _ in 0..3 {
+            let row = (db.blocking()).query_one("select $1::int", &[&LookedUp(db.clone())]);
+            end.send(row.unwrap().get::<_, i32>(0)).unwrap();
+        }
+    });
+    assert_eq!(
+        [(); 3].map(|()| ended.recv_timeout(Duration::from_secs(30))),
+        [Ok(7); 3]
+    );
+}
+
+#[test]
+fn a_request_goes_out_while_its_connections_runtime_is_busy() {
+    let database = Database::with_table();
+    let (db, watcher) = (database.pool(1), database.pool(1));
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).enable_all().build().unwrap();
+    let conn = runtime.block_on(db.acquire()).unwrap();
+    runtime.block_on(conn.batch_execute("select")).unwrap();
+    let (free, freed) = std::sync::mpsc::channel::<()>();
+    let (busy, is_busy) = std::sync::mpsc::channel();
+    runtime.spawn(async move { (busy.send(()), freed.recv()) });
+    is_busy.recv().unwrap();
+
+    let insert = conn.batch_execute("insert into t values (1)");
+    assert!(futures_util::FutureExt::now_or_never(insert).is_none());
+    let sent = std::time::Instant::now();
+    while pinjam::block_on(ids(&watcher)).is_empty() {
+        assert!(sent.elapsed() < Duration::from_secs(30));
+    }
+    drop(free);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]

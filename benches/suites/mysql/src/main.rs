@@ -116,6 +116,13 @@ fn main() {
             near,
             plain,
         ),
+        ("10,000 rows, TLS", Work::Scan, near, tls),
+        (
+            "read-then-write transaction, TLS",
+            Work::Transaction,
+            near,
+            tls,
+        ),
     ] {
         for (who, tasks) in [("1 task", 1), ("64 tasks", 64)] {
             let load = Load::new(format!("{what}, {who}")).at_least(tasks);

@@ -123,38 +123,44 @@ fn interfaces(runtime: &Runtime) {
         Load::new("1 thread: validate and reset"),
         || against_thread_peers!(Threads(1), HOOKED, 10, "pinjam" => ours::blocking_hooked(10)),
     );
-    table.compare(Load::new("1 thread: a listener"), || {
-        // r2d2 always times its loans for its event handler.
-        let r2d2 = Threads(1).on("r2d2", || peers::r2d2(BARE, 10));
-        vec![Threads(1).on("pinjam", || ours::heard(10)), r2d2]
-    });
+    for (name, threads) in [("1 thread", Threads(1)), ("2 threads", Threads(2))] {
+        table.compare(Load::new(format!("{name}: a listener")), || {
+            // r2d2 always times its loans for its event handler.
+            let r2d2 = threads.on("r2d2", || peers::r2d2(BARE, 10));
+            vec![threads.on("pinjam", || ours::heard(10)), r2d2]
+        });
+    }
+    tries(&mut table);
+    table.finish();
+}
+
+fn tries(table: &mut Table) {
     let (ours, r2d2) = (ours::blocking(1), peers::r2d2(BARE, 1));
+    let deadpool = peers::deadpool(BARE, 1, peers::Order::Lifo);
     ours.warm_up_blocking().unwrap();
-    table.compare(Load::new("1 thread: `try_acquire`"), || {
-        vec![
-            repeating("pinjam", 1, || touch(&mut ours.try_acquire().unwrap())),
-            repeating("r2d2", 1, || touch(&mut r2d2.try_get().unwrap())),
-        ]
-    });
-    table.compare(
-        Load::new("2 threads, size 1: `try_acquire`, often refused"),
-        || {
+    let mut compare = |name: &str, threads| {
+        table.compare(Load::new(name), || {
             vec![
-                repeating("pinjam", 2, || {
+                repeating("pinjam", threads, || {
                     ours.try_acquire().iter_mut().for_each(touch)
                 }),
-                repeating("r2d2", 2, || r2d2.try_get().iter_mut().for_each(touch)),
+                repeating("deadpool", threads, || {
+                    peers::try_get(&deadpool).iter_mut().for_each(touch)
+                }),
+                repeating("r2d2", threads, || {
+                    r2d2.try_get().iter_mut().for_each(touch)
+                }),
             ]
-        },
+        });
+    };
+    compare("1 thread: `try_acquire`", 1);
+    compare("2 threads, size 1: `try_acquire`, often refused", 2);
+    let _held = (
+        ours.try_acquire().unwrap(),
+        peers::try_get(&deadpool).unwrap(),
+        r2d2.try_get().unwrap(),
     );
-    let _held = (ours.pinjam().unwrap(), r2d2.get().unwrap());
-    table.compare(Load::new("1 thread: `try_acquire`, refused"), || {
-        vec![
-            repeating("pinjam", 1, || assert!(ours.try_acquire().is_err())),
-            repeating("r2d2", 1, || assert!(r2d2.try_get().is_none())),
-        ]
-    });
-    table.finish();
+    compare("1 thread: `try_acquire`, refused", 1);
 }
 
 fn other_loads(runtime: &Runtime) {

@@ -2,7 +2,10 @@
 
 use std::convert::Infallible;
 use std::ops::DerefMut;
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use asyncband::blocking::FutureExt;
 
@@ -105,6 +108,16 @@ impl<const H: bool> deadpool::managed::Manager for Manager<H> {
         _: &deadpool::managed::Metrics,
     ) -> deadpool::managed::RecycleResult<Infallible> {
         Self::recycle(resource)
+    }
+}
+
+/// deadpool's way of not waiting.
+pub fn try_get<const H: bool>(pool: &Deadpool<H>) -> Option<impl DerefMut<Target = u64> + use<H>> {
+    let mut timeouts = deadpool::managed::Timeouts::new();
+    timeouts.wait = Some(Duration::ZERO);
+    match pin!(pool.timeout_get(&timeouts)).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(loan) => loan.ok(),
+        Poll::Pending => unreachable!("nothing here waits"),
     }
 }
 

@@ -13,7 +13,7 @@ use pools::{AnyPool, Call, Route, SIZE, Work};
 use r2d2_postgres::PostgresConnectionManager;
 use testkit::postgres::PostgresServer;
 use testkit::{Authority, Proxy};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Runtime};
 
 const ROWS: u64 = 10_000;
 
@@ -92,20 +92,14 @@ fn contenders(runtime: &Runtime, lineup: Lineup, work: Work, tasks: u64) -> Vec<
     lineup.into_iter().map(contender).collect()
 }
 
-fn blocking(route: &Route, threads: u64) -> Result<Vec<Contender<'static>>, BoxError> {
+fn blocking(route: &Route, work: Work, threads: u64) -> Result<Vec<Contender<'static>>, BoxError> {
     let ours = pools::pinjam(route, true)?;
-    let ours = move |turn| {
-        POINT.read(
-            ours.blocking()
-                .query(POINT.sql, &[&id(turn)])
-                .expect("rows"),
-        )
-    };
+    let ours = move |turn| work.read(ours.blocking().query(work.sql, &[&id(turn)]).expect("rows"));
     let manager = PostgresConnectionManager::new(route.config().parse()?, NoTls);
     let theirs = r2d2::Pool::builder().max_size(SIZE).build(manager)?;
     let theirs = move |turn| {
         let mut client = theirs.get().expect("a loan");
-        POINT.read(client.query(POINT.sql, &[&id(turn)]).expect("rows"));
+        work.read(client.query(work.sql, &[&id(turn)]).expect("rows"));
     };
     Ok(vec![
         Contender::new("pinjam", move |operations| {
@@ -136,12 +130,16 @@ fn main() {
     let near = route(server.port(), false);
     let (far, secure) = (route(proxy.port(), false), route(server.port(), true));
 
+    let runtime = runtime();
+    let single = Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .expect("a runtime starts");
     let loads = [
         ("point query, 1 task", &near, POINT, 1),
         ("point query, 64 tasks", &near, POINT, 64),
         ("point query, 1 task, 1 ms added", &far, POINT, 1),
         ("point query, 64 tasks, 1 ms added", &far, POINT, 64),
-        ("point query over TLS, 64 tasks", &secure, POINT, 64),
         (
             "two queries in a transaction, 64 tasks",
             &near,
@@ -149,29 +147,54 @@ fn main() {
             64,
         ),
         ("10,000 rows, 1 task", &near, LARGE, 1),
+        ("TLS: point query, 64 tasks", &secure, POINT, 64),
+        (
+            "TLS: two queries in a transaction, 64 tasks",
+            &secure,
+            TRANSACTION,
+            64,
+        ),
+        ("TLS: 10,000 rows, 1 task", &secure, LARGE, 1),
     ];
-    let runtime = runtime();
-    for (name, lineup, loads) in [
-        ("postgres", everyday as fn(&Route) -> Lineup, &loads[..]),
-        ("postgres-no-reset", unclean, &loads[..4]),
+    let on_one_thread = [
+        (
+            "current-thread runtime: point query, 1 task",
+            &near,
+            POINT,
+            1,
+        ),
+        (
+            "current-thread runtime: point query, 64 tasks",
+            &near,
+            POINT,
+            64,
+        ),
+    ];
+    let on_both = [(&runtime, &loads[..]), (&single, &on_one_thread)];
+    for (name, lineup, groups) in [
+        ("postgres", everyday as fn(&Route) -> Lineup, &on_both[..]),
+        ("postgres-no-reset", unclean, &[(&runtime, &loads[..6])]),
     ] {
-        let _inside = runtime.enter();
         let mut table = Table::new(name);
-        for &(load, route, work, tasks) in loads {
-            let load = Load::new(load).at_least(tasks * 4);
-            table.compare(load, || contenders(&runtime, lineup(route), work, tasks));
+        for &(runtime, loads) in groups {
+            let _inside = runtime.enter();
+            for &(load, route, work, tasks) in loads {
+                let load = Load::new(load).at_least(tasks * 4);
+                table.compare(load, || contenders(runtime, lineup(route), work, tasks));
+            }
         }
         table.finish();
     }
 
     let mut table = Table::new("postgres-blocking");
-    for (load, threads) in [
-        ("point query, 1 thread", 1),
-        ("point query, 16 threads", 16),
+    for (load, work, threads) in [
+        ("point query, 1 thread", POINT, 1),
+        ("point query, 16 threads", POINT, 16),
+        ("10,000 rows, 1 thread", LARGE, 1),
     ] {
         let load = Load::new(load).at_least(threads * 20);
         table.compare(load, || {
-            blocking(&near, threads).expect("the pools are built")
+            blocking(&near, work, threads).expect("the pools are built")
         });
     }
     table.finish();

@@ -169,6 +169,13 @@ async fn on_deadpool(
     let mut client = pool.get().await?;
     match call {
         Call::Text => on_driver(&mut **client, work, id).await?,
+        Call::Typed if work.transaction => {
+            let tx = client.transaction().await?;
+            for _ in 0..2 {
+                work.read(tx.query_typed(work.sql, &[(&id, Type::INT4)]).await?);
+            }
+            tx.commit().await?;
+        }
         Call::Typed => work.read(client.query_typed(work.sql, &[(&id, Type::INT4)]).await?),
         Call::Cached => {
             let statement = client.prepare_cached(work.sql).await?;
