@@ -175,7 +175,7 @@ fn best_of_each_name<'a>(all: impl Iterator<Item = (&'a str, Figure)>) -> Vec<(S
 }
 
 fn is_peer(contender: &str) -> bool {
-    !contender.starts_with("pinjam") && contender != "no pool"
+    !contender.starts_with("pinjam") && !contender.starts_with("no pool")
 }
 
 fn time(nanos: f64) -> String {

@@ -9,21 +9,22 @@ mod job;
 mod letter;
 #[cfg(all(test, pinjam_loom))]
 mod models;
+mod queueing;
 mod report;
 mod shelf;
 mod stopwatch;
 mod timer;
-mod waiting;
+mod watching;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
 
-pub(crate) use checkout::Checkout;
 pub(crate) use entry::Entry;
 pub(crate) use job::Job;
 use letter::{Inbox, Waiter};
+pub(crate) use queueing::Checkout;
 use shelf::Shelf;
 use timer::Timer;
 

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Engine, shielded};
+use super::{Engine, Entry, shielded};
 use crate::adapter::hide_handle;
-use crate::record::Holder;
-use crate::{EventKind, Lend};
+use crate::clock::{Exact, Span};
+use crate::record::{Holder, Site};
+use crate::{CheckoutFailure, EventKind, Lend};
 
 impl<C: Lend> Engine<C> {
     pub(super) fn emit(&self, kind: EventKind<'_>) {
@@ -38,4 +39,33 @@ impl<C: Lend> Engine<C> {
         let thread = std::thread::Builder::new().name("pinjam-leaks".into());
         drop(thread.spawn(report));
     }
+
+    #[cold]
+    pub(super) fn report_start(&self, site: Site) {
+        self.emit(EventKind::CheckoutStarted { site });
+    }
+
+    #[inline]
+    pub(super) fn report_failure(&self, reason: CheckoutFailure, site: Site, waited: Span) {
+        if self.events.is_heard() {
+            let duration = waited.into();
+            self.emit(EventKind::CheckoutFailed {
+                reason,
+                site,
+                duration,
+            });
+        }
+    }
+}
+
+impl<C: Lend> Entry<C> {
+    #[cold]
+    pub(super) fn report_checkout(&self, site: Site, since: Option<Exact>) {
+        let (id, duration) = (self.life.id, waited(since).into());
+        self.home.emit(EventKind::CheckedOut { id, site, duration });
+    }
+}
+
+pub(super) fn waited(since: Option<Exact>) -> Span {
+    since.map_or(Span::ZERO, |since| Exact::now().since(since))
 }

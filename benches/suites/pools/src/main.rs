@@ -267,7 +267,7 @@ fn scaling(runtime: &Runtime) {
         table.compare(name, || {
             vec![
                 load.on("pinjam", || ours::bare(size)),
-                load.on("a bare queue", || BareQueue::new(size)),
+                load.on("no pool, but a queue", || BareQueue::new(size)),
                 load.on("no pool", || NoPool),
             ]
         });
