@@ -14,14 +14,14 @@ const DOUBLING: f64 = 48.0;
 pub(crate) fn draw(rows: &[Row]) -> String {
     let bottom = TOP + ROW_HEIGHT * rows.len() as f64;
     let height = bottom + 28.0;
-    let x_of = |lead: f64| LEVEL + lead.clamp(1.0 / 16.0, 32.0).log2() * DOUBLING;
+    let x_of = |lead: f64| LEVEL + lead.clamp(1.0 / 16.0, 64.0).log2() * DOUBLING;
     let mut svg = format!(
         r##"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="#24292f">
 <rect width="{WIDTH}" height="{height}" fill="#fff"/>
 <text x="12" y="24" font-size="15" font-weight="bold">One acquire and return: pinjam's lead over the best peer</text>
 "##
     );
-    for lead in [0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0] {
+    for lead in [0.125, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0] {
         let (x, y) = (x_of(lead), bottom + 17.0);
         let _ = writeln!(
             svg,

@@ -1,6 +1,7 @@
 //! Times contenders against one another in interleaved rounds, and publishes the medians.
 
 mod chart;
+mod hop;
 mod measure;
 mod page;
 mod table;

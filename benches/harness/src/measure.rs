@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::hop::hop;
+
 const ROUNDS: usize = 9;
 const ROUND_TIME: Duration = Duration::from_millis(80);
 
@@ -69,13 +71,18 @@ impl Figure {
     }
 }
 
-/// Each contender's time for an operation, and its worst wait if measured.
-pub(crate) fn measure(contenders: &mut [Contender<'_>], least: u64) -> Vec<[Option<Figure>; 2]> {
+/// Each contender's time for an operation, and its worst wait if measured; and the median hop.
+pub(crate) fn measure(
+    contenders: &mut [Contender<'_>],
+    least: u64,
+) -> (Vec<[Option<Figure>; 2]>, f64) {
     let sizes: Vec<u64> = (contenders.iter_mut())
         .map(|contender| contender.calibrate(least))
         .collect();
     let mut runs = vec![Vec::new(); contenders.len()];
+    let mut hops = Vec::new();
     for round in 0..ROUNDS {
+        hops.push(hop());
         // Each round starts with another contender, so that none always follows the same one.
         for turn in 0..contenders.len() {
             let index = (round + turn) % contenders.len();
@@ -89,5 +96,6 @@ pub(crate) fn measure(contenders: &mut [Contender<'_>], least: u64) -> Vec<[Opti
             Figure::of(waits.map(|wait| wait.as_nanos() as f64).collect()),
         ]
     };
-    runs.iter().map(figures).collect()
+    let hop = Figure::of(hops).expect("there are rounds").median;
+    (runs.iter().map(figures).collect(), hop)
 }

@@ -29,6 +29,7 @@ impl Load {
 
 pub(crate) struct Row {
     pub load: String,
+    hop: f64,
     /// The first is the one that the others are compared with.
     pub figures: Vec<(String, Figure)>,
 }
@@ -88,7 +89,7 @@ impl Table {
         }
         eprint!("{title} ... ");
         let mut contenders = contenders();
-        let measured = measure(&mut contenders, load.least);
+        let (measured, hop) = measure(&mut contenders, load.least);
         for (kind, name) in [load.name, "the same: worst wait".into()]
             .into_iter()
             .enumerate()
@@ -101,6 +102,7 @@ impl Table {
                 eprint!("{} ", time(ours.median));
                 self.rows.push(Row {
                     load: name,
+                    hop,
                     figures,
                 });
             }
@@ -140,15 +142,19 @@ impl Table {
                 columns.push(name);
             }
         }
-        let mut text = format!("| load | lead | {} |\n", columns.join(" | "));
-        let _ = writeln!(text, "| --- |{}", " --: |".repeat(columns.len() + 1));
+        let mut text = format!("| load | lead | {} | hop |\n", columns.join(" | "));
+        let _ = writeln!(text, "| --- |{}", " --: |".repeat(columns.len() + 2));
         for row in &self.rows {
             let lead = row
                 .best_peer()
                 .map(|(_, lead)| format!("**{}×**", digits(lead)));
             let cells: Vec<String> = columns.iter().map(|name| row.cell(name)).collect();
             let (lead, cells) = (lead.unwrap_or_default(), cells.join(" | "));
-            let _ = writeln!(text, "| {} | {lead} | {cells} |", row.load);
+            let _ = writeln!(
+                text,
+                "| {} | {lead} | {cells} | {:.0} ns |",
+                row.load, row.hop
+            );
         }
         text
     }
