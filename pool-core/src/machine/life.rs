@@ -51,17 +51,22 @@ pub(crate) struct Ages {
     pub keepalive: Span,
     pub idle_timeout: Span,
     pub max_lifetime: Span,
+    /// The lesser of `validate_after` and `idle_timeout`.
+    fresh_for: Span,
 }
 
 impl Ages {
     pub fn new(limits: &Limits) -> Self {
         let keepalive = Span::from(limits.keepalive);
+        // Upkeep may be late, so a checkout makes up for a missed keepalive.
+        let validate_after = keepalive.min(limits.validate_after.into());
+        let idle_timeout = limits.idle_timeout.into();
         Self {
-            // Upkeep may be late, so a checkout makes up for a missed keepalive.
-            validate_after: keepalive.min(limits.validate_after.into()),
+            validate_after,
             keepalive,
-            idle_timeout: limits.idle_timeout.into(),
+            idle_timeout,
             max_lifetime: limits.max_lifetime.into(),
+            fresh_for: validate_after.min(idle_timeout),
         }
     }
 
@@ -70,6 +75,9 @@ impl Ages {
     pub fn judge(&self, life: &Life, now: Coarse, spare: bool) -> Verdict {
         if now >= life.expires {
             Verdict::Retire(CloseReason::Expired)
+        } else if now.0.wrapping_sub(life.idle_since.0) < self.fresh_for.0 {
+            // A shortcut: trust is never older than idleness.
+            Verdict::Lend
         } else if spare && now.since(life.idle_since) >= self.idle_timeout {
             Verdict::Retire(CloseReason::Idle)
         } else if now.since(life.trusted_since) >= self.validate_after {
