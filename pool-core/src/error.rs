@@ -40,7 +40,7 @@ pub enum ErrorKind {
 pub struct Error {
     /// A short label is copied, so a refused `try_acquire` writes to nothing that is shared.
     pool: SmolStr,
-    /// `None` for an `AllInUse` that was seen without the lock.
+    /// `None` for `AllInUse`, which needs no account.
     report: Option<Arc<Report>>,
 }
 

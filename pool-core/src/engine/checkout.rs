@@ -53,24 +53,23 @@ impl<C: Lend> Engine<C> {
 
     fn try_at_lock(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
         // A service that sheds load refuses most when it can least afford the lock.
-        if self.shelf.is_exhausted() {
-            self.report_failure(
-                CheckoutFailure::Error(ErrorKind::AllInUse),
-                site,
-                Span::ZERO,
-            );
-            return Err(Error::all_in_use(self.events.shared_label()));
-        }
-        loop {
-            let entry = self
-                .step_at(Now::read_sparingly(), |machine, step| {
-                    machine.try_request(step)
-                })
-                .map_err(|refusal| self.refuse(refusal, site, None))?;
+        while !self.shelf.is_exhausted() {
+            let answer = self.step_at(Now::read_sparingly(), |machine, step| {
+                machine.try_request(step)
+            });
+            let Some(entry) = answer.map_err(|why| self.refuse(why, site, None))? else {
+                break;
+            };
             if let Some(loan) = self.lend_or_discard(entry, site, Coarse::now()) {
                 return Ok(loan);
             }
         }
+        self.report_failure(
+            CheckoutFailure::Error(ErrorKind::AllInUse),
+            site,
+            Span::ZERO,
+        );
+        Err(Error::all_in_use(self.events.shared_label()))
     }
 
     /// From this thread's pile, or else from the machine, with a new pile.

@@ -27,20 +27,23 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         (recent && !would_grow).then(|| self.take_idle(false, step))?
     }
 
-    /// Serves a caller who will not wait.
-    pub fn try_request(&mut self, step: &mut Step<R, W>) -> Result<R, Arc<Refusal>> {
+    /// Serves a caller who will not wait. `None` means that all are in use.
+    pub fn try_request(&mut self, step: &mut Step<R, W>) -> Result<Option<R>, Arc<Refusal>> {
         self.started = true;
         if let Some(resource) = self.take_idle(true, step) {
-            return Ok(resource);
+            return Ok(Some(resource));
         }
         let kind = match self.phase {
             Phase::Closed => ErrorKind::Closed,
             Phase::Paused => ErrorKind::Paused,
-            Phase::Open if self.queue.len() >= self.room() => ErrorKind::AllInUse,
+            Phase::Open if self.queue.len() >= self.room() => {
+                self.exhausted = true;
+                return Ok(None);
+            }
             Phase::Open => ErrorKind::NotReady,
         };
         self.missed = kind == ErrorKind::NotReady;
-        self.exhausted = kind == ErrorKind::AllInUse;
+
         Err(self.refusal(kind, step.now))
     }
 

@@ -164,7 +164,8 @@ impl World {
 
     pub fn try_acquire(&mut self) {
         self.step(|world, step| match world.machine.try_request(step) {
-            Ok(thing) => world.lend(thing, None, false),
+            Ok(Some(thing)) => world.lend(thing, None, false),
+            Ok(None) => world.refusals.push(ErrorKind::AllInUse),
             Err(refusal) => world.refusals.push(refusal.kind),
         });
     }
