@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::table::{Row, digits};
 
-const WIDTH: f64 = 860.0;
+const WIDTH: f64 = 960.0;
 const TOP: f64 = 46.0;
 const ROW_HEIGHT: f64 = 28.0;
 /// Where a lead of 1 falls, and how far each doubling goes.
@@ -37,9 +37,11 @@ pub(crate) fn draw(rows: &[Row]) -> String {
         let colour = if lead >= 1.0 { "#1a7f64" } else { "#cf222e" };
         let _ = writeln!(
             svg,
-            r#"<text x="12" y="{line}">{load}</text><rect x="{left:.0}" y="{y}" width="{width:.0}" height="18" fill="{colour}"/><text x="{label:.0}" y="{line}">{lead}× {peer}</text>"#,
+            r##"<text x="12" y="{line}">{load}</text><rect x="{left:.0}" y="{y}" width="{width:.0}" height="18" fill="{colour}"/><text x="{label:.0}" y="{line}">{lead}× {peer}</text><text x="{edge}" y="{line}" text-anchor="end" fill="#6e7781">hop {hop:.0} ns</text>"##,
             line = y + 14.0,
             load = row.load,
+            hop = row.hop,
+            edge = WIDTH - 12.0,
             width = (right - left).max(1.0),
             label = right + 6.0,
             lead = digits(lead),

@@ -29,7 +29,7 @@ impl Load {
 
 pub(crate) struct Row {
     pub load: String,
-    hop: f64,
+    pub hop: f64,
     /// The first is the one that the others are compared with.
     pub figures: Vec<(String, Figure)>,
 }
