@@ -4,15 +4,18 @@
 //! longer than a short query. So a caller outside its runtime, who would have to do that, polls
 //! the task's future itself.
 
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use tokio::task::coop::unconstrained;
 
 /// Wake-ups go to the task.
 const UNATTENDED: u8 = 0;
@@ -78,8 +81,13 @@ impl Drop for Attendance<'_> {
     fn drop(&mut self) {
         let errand = self.0;
         if errand.state.swap(UNATTENDED, SeqCst) == WOKEN {
-            let progress = (errand.future.try_lock()).map(|mut future| errand.poll(&mut future));
-            if progress != Some(Poll::Pending) {
+            // On the caller's tokio budget, the errand could be left waiting for the caller to yield.
+            let is_waiting = errand.future.try_lock().is_some_and(|mut future| {
+                unconstrained(poll_fn(|_| errand.poll(&mut future)))
+                    .now_or_never()
+                    .is_none()
+            });
+            if !is_waiting {
                 errand.task.wake();
             }
         }

@@ -214,6 +214,20 @@ fn a_query_may_be_made_in_the_middle_of_another() {
     );
 }
 
+#[tokio::test]
+async fn a_task_that_never_yields_to_its_runtime_gets_its_replies() {
+    let db = Database::new().pool(1);
+    let (conn, started) = (db.acquire().await.unwrap(), std::time::Instant::now());
+    // Well past the polls that tokio allows a task between yields.
+    for _ in 0..300 {
+        let mut query = std::pin::pin!(value::<i32>(&conn, "select 7"));
+        while futures_util::FutureExt::now_or_never(&mut query).is_none() {
+            assert!(started.elapsed() < Duration::from_secs(30));
+            std::thread::yield_now();
+        }
+    }
+}
+
 #[test]
 fn a_request_goes_out_while_its_connections_runtime_is_busy() {
     let database = Database::with_table();

@@ -8,7 +8,6 @@ use deadpool_postgres::RecyclingMethod::{Clean, Fast};
 use harness::{Contender, Load, Table, on_tasks, on_threads, runtime};
 use pinjam::BoxError;
 use pinjam::postgres::Query;
-use pinjam::postgres::tokio_postgres::NoTls;
 use pools::{AnyPool, Call, Route, SIZE, Work};
 use r2d2_postgres::PostgresConnectionManager;
 use testkit::postgres::PostgresServer;
@@ -94,19 +93,42 @@ fn contenders(runtime: &Runtime, lineup: Lineup, work: Work, tasks: u64) -> Vec<
 
 fn blocking(route: &Route, work: Work, threads: u64) -> Result<Vec<Contender<'static>>, BoxError> {
     let ours = pools::pinjam(route, true)?;
-    let ours = move |turn| work.read(ours.blocking().query(work.sql, &[&id(turn)]).expect("rows"));
-    let manager = PostgresConnectionManager::new(route.config().parse()?, NoTls);
+    let ours = move |turn| -> Result<(), BoxError> {
+        if !work.transaction {
+            work.read(ours.blocking().query(work.sql, &[&id(turn)])?);
+            return Ok(());
+        }
+        let tx = ours.blocking().begin()?;
+        for _ in 0..2 {
+            work.read(tx.query(work.sql, &[&id(turn)])?);
+        }
+        Ok(tx.commit()?)
+    };
+    let (config, tls) = route.driver()?;
+    let manager = PostgresConnectionManager::new(config.into(), tls);
     let theirs = r2d2::Pool::builder().max_size(SIZE).build(manager)?;
-    let theirs = move |turn| {
-        let mut client = theirs.get().expect("a loan");
-        work.read(client.query(work.sql, &[&id(turn)]).expect("rows"));
+    let theirs = move |turn| -> Result<(), BoxError> {
+        let mut client = theirs.get()?;
+        if !work.transaction {
+            work.read(client.query(work.sql, &[&id(turn)])?);
+            return Ok(());
+        }
+        let mut tx = client.transaction()?;
+        for _ in 0..2 {
+            work.read(tx.query(work.sql, &[&id(turn)])?);
+        }
+        Ok(tx.commit()?)
     };
     Ok(vec![
         Contender::new("pinjam", move |operations| {
-            on_threads(threads, operations, |share| (0..share).for_each(&ours))
+            on_threads(threads, operations, |share| {
+                (0..share).try_for_each(&ours).expect("the query runs")
+            })
         }),
         Contender::new("r2d2_postgres, `query(&str)`", move |operations| {
-            on_threads(threads, operations, |share| (0..share).for_each(&theirs))
+            on_threads(threads, operations, |share| {
+                (0..share).try_for_each(&theirs).expect("the query runs")
+            })
         }),
     ])
 }
@@ -187,14 +209,21 @@ fn main() {
     }
 
     let mut table = Table::new("postgres-blocking");
-    for (load, work, threads) in [
-        ("point query, 1 thread", POINT, 1),
-        ("point query, 16 threads", POINT, 16),
-        ("10,000 rows, 1 thread", LARGE, 1),
+    for (load, route, work, threads) in [
+        ("point query, 1 thread", &near, POINT, 1),
+        ("point query, 16 threads", &near, POINT, 16),
+        (
+            "two queries in a transaction, 16 threads",
+            &near,
+            TRANSACTION,
+            16,
+        ),
+        ("10,000 rows, 1 thread", &near, LARGE, 1),
+        ("TLS: point query, 16 threads", &secure, POINT, 16),
     ] {
         let load = Load::new(load).at_least(threads * 20);
         table.compare(load, || {
-            blocking(&near, work, threads).expect("the pools are built")
+            blocking(route, work, threads).expect("the pools are built")
         });
     }
     table.finish();

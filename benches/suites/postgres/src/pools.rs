@@ -46,7 +46,7 @@ pub struct Route {
 
 impl Route {
     /// For the peers on tokio-postgres, whose connector does the verifying.
-    pub fn config(&self) -> String {
+    fn config(&self) -> String {
         let mode = if self.tls { "require" } else { "disable" };
         self.with(&format!("sslmode={mode}"))
     }
@@ -66,7 +66,7 @@ impl Route {
         format!("{}?{options}", url(self.port, DATABASE))
     }
 
-    fn driver(&self) -> Result<(Config, MakeRustlsConnect), BoxError> {
+    pub fn driver(&self) -> Result<(Config, MakeRustlsConnect), BoxError> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&self.root)?)?;
         #[allow(deprecated, reason = "pinjam and sqlx use ring too")]
