@@ -222,7 +222,11 @@ impl Connection {
     }
 
     pub(crate) async fn batch(&self, sql: &str) -> Result<(), Error> {
-        let call = self.begin_call(sql)?;
+        self.end_with_batch(self.begin_call(sql)?, sql).await
+    }
+
+    /// Runs the statements for which `call` was begun, and ends it.
+    pub(crate) async fn end_with_batch(&self, call: Call, sql: &str) -> Result<(), Error> {
         let request = pin!(self.client.batch_execute(sql));
         self.end(call, self.attend(call, request).await)
     }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
@@ -157,10 +156,7 @@ impl<'a> Transaction<'a> {
         let call = held.begin_call(sql)?;
         // Made first, so that it rolls back if this future is dropped.
         let transaction = Self::new(held, depth);
-        let opened = transaction
-            .attend(call, pin!(transaction.client.batch_execute(sql)))
-            .await;
-        transaction.end(call, opened)?;
+        transaction.end_with_batch(call, sql).await?;
         Ok(transaction)
     }
 
@@ -207,8 +203,7 @@ impl<'a> Transaction<'a> {
     async fn finish(&mut self, sql: &str) -> Result<(), Error> {
         let call = self.begin_call(sql)?;
         self.mark_ended();
-        let request = pin!(self.client.batch_execute(sql));
-        self.end(call, self.attend(call, request).await)
+        self.end_with_batch(call, sql).await
     }
 
     fn mark_ended(&mut self) {

@@ -43,7 +43,6 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             Phase::Open => ErrorKind::NotReady,
         };
         self.missed = kind == ErrorKind::NotReady;
-
         Err(self.refusal(kind, step.now))
     }
 
