@@ -126,6 +126,33 @@ fn its_threads_sleep_while_it_is_idle_and_end_with_it(pool: Lender<Free>) {
     while !after(10).is_empty() {}
 }
 
+/// The system refuses a thread here by having no address space for its stack, because a limit on
+/// processes does not apply to root. This must run before any thread has ended and left a stack.
+#[cfg(target_os = "linux")]
+fn a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(pool: &Lender<Free>) {
+    use rustix::process::{Resource, getrlimit, setrlimit};
+
+    let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
+    let pages: u64 = statm.split(' ').next().unwrap().parse().unwrap();
+    let (usual, mut tight) = (getrlimit(Resource::As), getrlimit(Resource::As));
+    tight.current = Some(pages * rustix::param::page_size() as u64 + (1 << 20));
+    setrlimit(Resource::As, tight).unwrap();
+    let errors = [
+        pool.pinjam().map(drop),
+        pool.try_acquire().map(drop),
+        pool.warm_up_blocking(),
+    ];
+    setrlimit(Resource::As, usual).unwrap();
+    for error in errors.map(Result::unwrap_err) {
+        assert_eq!(error.kind(), ErrorKind::NoThread);
+        assert!(error.to_string().contains("os error"), "{error}");
+    }
+
+    let _held = pool.pinjam().unwrap();
+    let error = pool.pinjam_within(Duration::from_millis(5)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+}
+
 #[test]
 fn a_pool_costs_little_and_leaves_nothing() {
     let pools: [Lender<Free>; 2] = [
@@ -137,6 +164,8 @@ fn a_pool_costs_little_and_leaves_nothing() {
                 .unwrap(),
         ),
     ];
+    #[cfg(target_os = "linux")]
+    a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(&pools[0]);
     for pool in pools {
         the_hot_path_allocates_nothing(&pool);
         a_crowd_of_waiters_leaves_nothing_behind(&pool);

@@ -174,7 +174,7 @@ impl<P: Assemble> Builder<P> {
         acquire_timeout AcquireTimeout,
         /// The limit on the whole of one connect. Default 5 s.
         connect_timeout ConnectTimeout,
-        /// A resource idle for longer is checked before it is lent. Default 1 s.
+        /// A resource not seen to work for this long is checked before it is lent. Default 1 s.
         validate_after ValidateAfter,
         /// The limit on one check. Default 2 s.
         validate_timeout ValidateTimeout,

@@ -60,6 +60,13 @@ pub trait Lend: Send + Sync + 'static {
     /// resource, if it has room, rather than have a caller wait for one that is being reset.
     const RESET_IS_SLOW: bool = false;
 
+    /// Whether a resource that dies during a loan is sure to be noticed, by
+    /// [`on_return`](Self::on_return), `reset` or [`is_broken`](Self::is_broken).
+    ///
+    /// If so, every loan shows that the resource works, and `validate_after` counts from the last
+    /// return. If not, it counts from the last check, so a resource in constant use is checked too.
+    const DETECTS_BROKEN: bool = false;
+
     /// Whether this connector cleans a resource between borrowers. If not, a pool is refused until
     /// its user gives a `reset` hook, or says that none is needed.
     const BRINGS_RESET: bool = true;

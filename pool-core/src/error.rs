@@ -30,6 +30,9 @@ pub enum ErrorKind {
     NotReady,
     /// From `try_acquire`: the pool is paused.
     Paused,
+    /// The system refused to start the thread that keeps the pool's deadlines. The next call tries
+    /// again.
+    NoThread,
 }
 
 /// Why a pool could not do what it was asked.
@@ -64,6 +67,17 @@ pub(crate) struct Refusal {
     pub diagnosis: Diagnosis,
 }
 
+impl Refusal {
+    /// A refusal that `cause` explains in full.
+    pub fn caused_by(kind: ErrorKind, cause: Cause) -> Arc<Self> {
+        let diagnosis = Diagnosis {
+            last_error: Some((cause, Span::ZERO)),
+            ..Diagnosis::default()
+        };
+        Arc::new(Self { kind, diagnosis })
+    }
+}
+
 impl Error {
     pub(crate) fn new(pool: SmolStr, refusal: Arc<Refusal>, asked: Asked, waited: Span) -> Self {
         let report = Some(Arc::new(Report {
@@ -81,12 +95,7 @@ impl Error {
 
     /// `cause` is the connector's account.
     pub(crate) fn over_budget(pool: SmolStr, cause: Cause) -> Self {
-        let diagnosis = Diagnosis {
-            last_error: Some((cause, Span::ZERO)),
-            ..Diagnosis::default()
-        };
-        let kind = ErrorKind::OverBudget;
-        let refusal = Arc::new(Refusal { kind, diagnosis });
+        let refusal = Refusal::caused_by(ErrorKind::OverBudget, cause);
         Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
     }
 
@@ -118,6 +127,9 @@ impl fmt::Display for Error {
             ErrorKind::ConnectFailed => return write_cause(f, "could not connect", self.cause()),
             ErrorKind::OverBudget => {
                 return write_cause(f, "does not fit its server", self.cause());
+            }
+            ErrorKind::NoThread => {
+                return write_cause(f, "could not start its timer thread", self.cause());
             }
             ErrorKind::QueueFull => "has as many waiters as `max_waiters` allows",
             ErrorKind::AllInUse => return f.write_str(ALL_IN_USE),

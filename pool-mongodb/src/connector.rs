@@ -98,6 +98,7 @@ impl Lend for MongoDb {
     type Resource = Handle;
     type Error = BoxError;
 
+    const DETECTS_BROKEN: bool = true;
     const EXTRA_CONNECTIONS: usize = MONITORS;
     const REFUSES: &'static [(PoolOption, &'static str)] = &[
         (

@@ -17,6 +17,7 @@ impl Lend for MySql {
     type Resource = Connection;
     type Error = Error;
 
+    const DETECTS_BROKEN: bool = true;
     const RESET_UNDOES_SETUP: bool = true;
     const RESET_IS_SLOW: bool = true;
     const EXTRA_CONNECTIONS: usize = STOPPERS;

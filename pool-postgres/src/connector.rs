@@ -76,6 +76,7 @@ impl Lend for Postgres {
     type Resource = Connection;
     type Error = Error;
 
+    const DETECTS_BROKEN: bool = true;
     const RESET_UNDOES_SETUP: bool = true;
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {

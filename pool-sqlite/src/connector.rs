@@ -33,6 +33,7 @@ impl Lend for Sqlite {
     type Resource = Connection;
     type Error = Error;
 
+    const DETECTS_BROKEN: bool = true;
     const RESET_HOOK_WAITS: bool = true;
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {

@@ -47,3 +47,4 @@ mod order;
 mod runtimes;
 mod stats;
 mod support;
+mod unseen_deaths;

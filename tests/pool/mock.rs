@@ -216,6 +216,8 @@ impl Lend for Server {
     type Resource = Session;
     type Error = io::Error;
 
+    const DETECTS_BROKEN: bool = true;
+
     fn on_return(&self, session: &mut Session) -> Returned {
         session.in_transaction = false;
         if self.inline_hook_fails(Hook::OnReturn) || session.broken {

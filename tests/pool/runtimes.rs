@@ -221,3 +221,37 @@ fn the_blocking_form_works_in_a_local_set_beside_busy_workers() {
     let error = local.block_on(&runtime, waiter).unwrap();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
 }
+
+#[test]
+fn a_pool_can_be_built_used_and_closed_in_a_thread_locals_destructor() {
+    struct AtExit(Server, std::sync::mpsc::Sender<ErrorKind>);
+    impl Drop for AtExit {
+        fn drop(&mut self) {
+            let server = &self.0;
+            let pool = pool!(server.max_size(1));
+            pool.pinjam().unwrap().dirty = true;
+            let held = pool.pinjam().unwrap();
+            let refusal = pool.pinjam_within(ms(5)).unwrap_err();
+            held.discard();
+            pool.close_blocking(AGES).unwrap();
+            self.1.send(refusal.kind()).unwrap();
+        }
+    }
+    thread_local!(static LAST: std::cell::Cell<Option<AtExit>> = const { std::cell::Cell::new(None) });
+
+    for server in KINDS.map(Server::new) {
+        // The order of first use decides whether tokio's thread-locals are destroyed before ours.
+        for outlives_tokio in [true, false] {
+            let (server, (send, sent)) = (server.clone(), std::sync::mpsc::channel());
+            let thread = std::thread::spawn(move || {
+                if outlives_tokio {
+                    LAST.set(None);
+                }
+                single_threaded().block_on(async { drop(pool!(server).acquire().await) });
+                LAST.set(Some(AtExit(server, send)));
+            });
+            thread.join().unwrap();
+            assert_eq!(sent.recv(), Ok(ErrorKind::TimedOut));
+        }
+    }
+}

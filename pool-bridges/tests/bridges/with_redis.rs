@@ -91,3 +91,21 @@ async fn many_tasks_share_max_size_connections() {
     assert_eq!(visits.join_all().await.into_iter().max(), Some(50));
     assert_eq!(cache.stats().peak_size, 2);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_connection_that_dies_in_constant_use_is_replaced() {
+    let redis = RedisServer::start();
+    let builder = pinjam::Pool::builder(Bb8(client(&redis))).no_reset();
+    let cache = builder.max_size(1).build().unwrap();
+    let mut held = cache.acquire().await.unwrap();
+    redis.restart();
+
+    let started = std::time::Instant::now();
+    while held.set::<_, _, ()>("key", 7).await.is_err() {
+        assert!(started.elapsed() < PATIENCE, "it was never checked");
+        drop(held);
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        held = cache.acquire().await.unwrap();
+    }
+    assert_eq!(cache.stats().created, 2);
+}

@@ -20,7 +20,7 @@ pub struct Limits {
     pub acquire_timeout: TimeLimit,
     /// The limit on the whole of one connect.
     pub connect_timeout: TimeLimit,
-    /// A resource idle for longer is checked before it is lent.
+    /// A resource not seen to work for this long is checked before it is lent.
     pub validate_after: TimeLimit,
     /// The limit on one check.
     pub validate_timeout: TimeLimit,

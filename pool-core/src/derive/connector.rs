@@ -12,6 +12,7 @@ impl<C: Config> Lend for C {
 
     const RESET_UNDOES_SETUP: bool = C::Connector::RESET_UNDOES_SETUP;
     const RESET_IS_SLOW: bool = C::Connector::RESET_IS_SLOW;
+    const DETECTS_BROKEN: bool = C::Connector::DETECTS_BROKEN;
     const BRINGS_RESET: bool = C::Connector::BRINGS_RESET;
     const RESET_HOOK_WAITS: bool = C::Connector::RESET_HOOK_WAITS;
     const REFUSES: &'static [(PoolOption, &'static str)] = C::Connector::REFUSES;

@@ -21,7 +21,7 @@ impl<C: Lend> Entry<C> {
             }
             connector.on_return(&mut self.resource)
         });
-        self.life.rest(now);
+        self.life.end_loan(now, C::DETECTS_BROKEN);
         match returned {
             None => self.discard(CloseReason::Panicked, None),
             Some(Returned::Broken) => self.discard(CloseReason::Broken, None),
@@ -114,7 +114,7 @@ impl<C: Lend> Entry<C> {
         let (held, weight) = self.stopwatch.read(lent_at, now, loans);
         if weight > 0 {
             engine.loan_totals.lock().holds.record(held, weight);
-            engine.timer.count_loans(weight, engine);
+            engine.timer.count_loans(weight);
         }
         if engine.events.hears_each_loan() {
             let (id, held) = (self.life.id, held.into());

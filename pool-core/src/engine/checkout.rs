@@ -52,6 +52,8 @@ impl<C: Lend> Engine<C> {
     }
 
     fn try_at_lock(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
+        self.start_timer()
+            .map_err(|why| self.refuse(why, site, None))?;
         // A service that sheds load refuses most when it can least afford the lock.
         while !self.shelf.is_exhausted() {
             let answer = self.step_at(Now::read_sparingly(), |machine, step| {

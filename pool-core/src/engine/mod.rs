@@ -136,7 +136,7 @@ impl<C: Lend> Engine<C> {
                 Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
                 Action::Emit(event) => self.emit(*event),
                 Action::ReportLeaks(leaks) => self.report_leaks(leaks),
-                Action::WakeAt(time) => self.timer.wake_at(time, self),
+                Action::WakeAt(time) => self.timer.wake_at(time),
                 Action::Forget(cause) => drop(shielded(|| drop(cause))),
             }
         }

@@ -52,6 +52,9 @@ impl<'a, C: Lend> Checkout<'a, C> {
         context: &Context<'_>,
     ) -> Poll<Result<Loan<C>, Error>> {
         let (engine, site, since) = (self.engine, self.site, place.map(|place| place.since));
+        if let Err(why) = engine.start_timer() {
+            return Poll::Ready(Err(engine.refuse(why, site, since)));
+        }
         loop {
             let (now, patience) = match patience {
                 short if short < LONG_WAIT => (Now::read(), short),

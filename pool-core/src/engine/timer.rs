@@ -1,20 +1,21 @@
 //! The thread that keeps a pool's deadlines.
 //!
 //! It is a plain thread because a runtime's timer never fires while that runtime is not running.
-//! It starts on first need, sleeps until the earliest deadline, and ends with the engine.
+//! It starts before the first request, sleeps until the earliest deadline, and ends with the engine.
 //!
 //! The thread also *beats*, once in a few thousand loans and at most once a [`TICK`]. Until the
 //! next beat is due, a loan that began since the last is brief, and its return needs no clock.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::{Engine, shielded};
-use crate::Lend;
 use crate::clock::{Coarse, Exact, TICK};
+use crate::error::Refusal;
 use crate::runner::Role;
+use crate::{ErrorKind, Lend};
 
 /// The loans that pay for one beat, in readings of the clock saved.
 const LOANS_A_BEAT: u64 = 4096;
@@ -22,6 +23,7 @@ const LOANS_A_BEAT: u64 = 4096;
 pub(super) struct Timer(Arc<Alarm>);
 
 struct Alarm {
+    started: AtomicBool,
     /// `NEVER` while there are no beats.
     latest_beat: AtomicU64,
     setting: Mutex<Setting>,
@@ -32,7 +34,6 @@ struct Setting {
     next_tick: Exact,
     next_beat: Exact,
     loans_since_beat: u64,
-    started: bool,
     stopped: bool,
 }
 
@@ -42,29 +43,45 @@ impl Timer {
             next_tick: Exact::NEVER,
             next_beat: Exact::NEVER,
             loans_since_beat: 0,
-            started: false,
             stopped: false,
         };
         Self(Arc::new(Alarm {
+            started: AtomicBool::new(false),
             latest_beat: AtomicU64::new(Coarse::NEVER.0),
             setting: Mutex::new(setting),
             changed: Condvar::new(),
         }))
     }
 
-    pub fn wake_at<C: Lend>(&self, time: Exact, engine: &Arc<Engine<C>>) {
+    /// Starts the thread, unless it is running.
+    #[inline]
+    pub fn start<C: Lend>(&self, engine: &Arc<Engine<C>>) -> std::io::Result<()> {
+        if self.0.started.load(Relaxed) || crate::sync::MODELLED {
+            return Ok(());
+        }
+        let _setting = self.0.setting.lock();
+        if !self.0.started.load(Relaxed) {
+            let (alarm, engine) = (Arc::clone(&self.0), Arc::downgrade(engine));
+            let thread = std::thread::Builder::new().name("pinjam-timer".into());
+            thread.spawn(move || alarm.keep(&engine))?;
+            self.0.started.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    pub fn wake_at(&self, time: Exact) {
         let mut setting = self.0.setting.lock();
         setting.next_tick = setting.next_tick.min(time);
-        self.rouse(&mut setting, engine);
+        self.0.changed.notify_one();
     }
 
     /// Takes note of loans that have ended, and starts to beat after enough of them.
-    pub fn count_loans<C: Lend>(&self, loans: u64, engine: &Arc<Engine<C>>) {
+    pub fn count_loans(&self, loans: u64) {
         let mut setting = self.0.setting.lock();
         setting.loans_since_beat += loans;
         if setting.loans_since_beat >= LOANS_A_BEAT && setting.next_beat == Exact::NEVER {
             setting.next_beat = Exact::now();
-            self.rouse(&mut setting, engine);
+            self.0.changed.notify_one();
         }
     }
 
@@ -73,15 +90,6 @@ impl Timer {
     #[inline]
     pub fn is_recent(&self, time: Coarse) -> bool {
         time.0 >= self.0.latest_beat.load(Relaxed)
-    }
-
-    fn rouse<C: Lend>(&self, setting: &mut Setting, engine: &Arc<Engine<C>>) {
-        self.0.changed.notify_one();
-        if !setting.started && !crate::sync::MODELLED {
-            let (alarm, engine) = (Arc::clone(&self.0), Arc::downgrade(engine));
-            let thread = std::thread::Builder::new().name("pinjam-timer".into());
-            setting.started = thread.spawn(move || alarm.keep(&engine)).is_ok();
-        }
     }
 }
 
@@ -125,5 +133,14 @@ impl Alarm {
 fn tick<C: Lend>(engine: &Weak<Engine<C>>) {
     if let Some(engine) = engine.upgrade() {
         engine.step(|machine, step| machine.tick(step));
+    }
+}
+
+impl<C: Lend> Engine<C> {
+    /// Every request starts here, because the pool must accept no work whose deadline it cannot keep.
+    #[inline]
+    pub(super) fn start_timer(self: &Arc<Self>) -> Result<(), Arc<Refusal>> {
+        let refuse = |error| Refusal::caused_by(ErrorKind::NoThread, Arc::new(error));
+        self.timer.start(self).map_err(refuse)
     }
 }

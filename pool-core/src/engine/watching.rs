@@ -26,6 +26,11 @@ impl<C: Lend> Engine<C> {
     /// Waits until the whole pool reaches `goal`.
     pub async fn reach(self: &Arc<Self>, goal: Goal, patience: Span) -> Result<(), Error> {
         let since = Exact::now();
+        if goal == Goal::Warm {
+            let refuse =
+                |why| Error::new(self.events.shared_label(), why, Asked::WarmUp, Span::ZERO);
+            self.start_timer().map_err(refuse)?;
+        }
         let (waiter, inbox) = Waiter::pair();
         let ticket = self.step(|machine, step| machine.watch(goal, waiter, patience, step));
         let _leave = Leave(self, ticket);

@@ -172,7 +172,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
                 self.connect_failed(failure, job.pace != Pace::Overdue, step);
             }
             (Work::Check | Work::Reset, Some(mut resource), Ok(())) => {
-                resource.life_mut().trusted_since = step.now.coarse;
+                if job.work == Work::Check {
+                    resource.life_mut().trusted_since = step.now.coarse;
+                }
                 self.admit(resource, None, step);
             }
             (Work::Check | Work::Reset, Some(resource), Err(failure)) => {

@@ -42,6 +42,15 @@ impl Life {
         self.idle_since = now;
         self.trusted_since = now;
     }
+
+    /// A loan shows that the resource works only if the connector would have noticed its death.
+    #[inline]
+    pub fn end_loan(&mut self, now: Coarse, detects_broken: bool) {
+        self.idle_since = now;
+        if detects_broken {
+            self.trusted_since = now;
+        }
+    }
 }
 
 /// The limits on a resource's ages.
@@ -51,8 +60,6 @@ pub(crate) struct Ages {
     pub keepalive: Span,
     pub idle_timeout: Span,
     pub max_lifetime: Span,
-    /// The lesser of `validate_after` and `idle_timeout`.
-    fresh_for: Span,
 }
 
 impl Ages {
@@ -66,7 +73,6 @@ impl Ages {
             keepalive,
             idle_timeout,
             max_lifetime: limits.max_lifetime.into(),
-            fresh_for: validate_after.min(idle_timeout),
         }
     }
 
@@ -75,9 +81,6 @@ impl Ages {
     pub fn judge(&self, life: &Life, now: Coarse, spare: bool) -> Verdict {
         if now >= life.expires {
             Verdict::Retire(CloseReason::Expired)
-        } else if now.0.wrapping_sub(life.idle_since.0) < self.fresh_for.0 {
-            // A shortcut: trust is never older than idleness.
-            Verdict::Lend
         } else if spare && now.since(life.idle_since) >= self.idle_timeout {
             Verdict::Retire(CloseReason::Idle)
         } else if now.since(life.trusted_since) >= self.validate_after {
