@@ -32,6 +32,14 @@ macro_rules! pool_type {
             }
         }
 
+        impl<C: Lend> crate::adapter::Source for Pool<C> {
+            type Resource = C::Resource;
+
+            fn origin(&self) -> crate::adapter::Origin<'_, C::Resource> {
+                crate::adapter::Origin::Pool(&self.0)
+            }
+        }
+
         impl<C: Lend> std::ops::Deref for Pool<C> {
             type Target = Lender<C>;
 

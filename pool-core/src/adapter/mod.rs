@@ -10,6 +10,7 @@ mod password;
 mod place;
 mod pool_option;
 mod server_limits;
+mod source;
 
 pub use crate::error::Chain;
 pub use driver_pool::{Connections, DriverPool};
@@ -20,6 +21,7 @@ pub use password::{Password, Secret};
 pub use place::{CallError, Held, Place};
 pub use pool_option::refuse_pool_option;
 pub use server_limits::{OverBudget, ServerLimits};
+pub use source::{AnyLoan, AnyPool, Origin, Source};
 
 /// [`acquire`](crate::Lender::acquire) on behalf of the user's call at `site`, for use inside a
 /// future, where `#[track_caller]` no longer sees that call.

@@ -25,6 +25,7 @@ pub use vetted::{Beside, NoConnector, Vetted, vet};
 pub use {parsed::Parsed, serde};
 
 use crate::Lend;
+pub use crate::adapter;
 pub use crate::builder::{Assemble, Parts};
 pub use crate::config::{Options, PoolOption, Provenance, Value};
 pub use crate::{Builder, ConfigError, Lender, Origin, Source, TimeLimit, Writable};

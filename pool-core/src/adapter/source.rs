@@ -1,0 +1,102 @@
+//! Where an adapter's call gets its resource. The pool's type is erased, so that an adapter's calls
+//! are compiled once, and can be used behind `dyn`.
+
+use std::any::Any;
+use std::ops::Deref;
+use std::panic::Location;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use crate::{Error, Lend, Lender, Loan};
+
+/// Something that a call can run on: a pool, a loan, a transaction, or a pointer to one of them.
+///
+/// An adapter's `Query` trait is implemented for every `Source` of its connections. To have a type
+/// of your own accepted as one, return the origin of the pool, loan or transaction inside it.
+pub trait Source {
+    /// What the calls run on.
+    type Resource;
+
+    /// Where the next call gets it.
+    fn origin(&self) -> Origin<'_, Self::Resource>;
+}
+
+/// Where a call gets its resource.
+pub enum Origin<'a, R> {
+    /// It borrows one from this pool, and returns it afterwards.
+    Pool(&'a dyn AnyPool<R>),
+    /// It uses this one.
+    Resource(&'a R),
+    /// It uses this one, within the transaction that is nested this deep, counted from 1.
+    Transaction(&'a R, usize),
+}
+
+/// A loan from any pool of `R`. It ends when the last clone is dropped.
+pub type AnyLoan<R> = Arc<dyn Deref<Target = R> + Send + Sync>;
+
+/// Any pool of `R`.
+pub trait AnyPool<R>: Sync {
+    /// [`Lender::acquire`], on behalf of the user's call at `site`.
+    fn borrow(
+        &self,
+        site: &'static Location<'static>,
+    ) -> Pin<Box<dyn Future<Output = Result<AnyLoan<R>, Error>> + Send + '_>>
+    where
+        R: Sync;
+
+    /// The pool's label.
+    fn label(&self) -> &str;
+
+    /// The connector that opens the resources, for an adapter to downcast to its own.
+    fn connector(&self) -> &dyn Any;
+}
+
+impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
+    fn borrow(
+        &self,
+        site: &'static Location<'static>,
+    ) -> Pin<Box<dyn Future<Output = Result<AnyLoan<C::Resource>, Error>> + Send + '_>>
+    where
+        C::Resource: Sync,
+    {
+        Box::pin(async move { Ok(Arc::new(super::acquire_at(self, site).await?) as _) })
+    }
+
+    fn label(&self) -> &str {
+        self.label()
+    }
+
+    fn connector(&self) -> &dyn Any {
+        self.connector()
+    }
+}
+
+impl<C: Lend> Source for Lender<C> {
+    type Resource = C::Resource;
+
+    fn origin(&self) -> Origin<'_, C::Resource> {
+        Origin::Pool(self)
+    }
+}
+
+impl<C: Lend> Source for Loan<C> {
+    type Resource = C::Resource;
+
+    fn origin(&self) -> Origin<'_, C::Resource> {
+        Origin::Resource(self)
+    }
+}
+
+macro_rules! through_pointers {
+    ($($pointer:ty),*) => {$(
+        impl<S: Source + ?Sized> Source for $pointer {
+            type Resource = S::Resource;
+
+            fn origin(&self) -> Origin<'_, S::Resource> {
+                S::origin(self)
+            }
+        }
+    )*};
+}
+
+through_pointers!(&S, &mut S, Arc<S>, Box<S>);
