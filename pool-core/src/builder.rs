@@ -3,9 +3,11 @@
 use std::fmt;
 
 use crate::config::{Limits, Options, PoolOption, Value};
+use crate::drive::Drive;
 use crate::engine::Engine;
 use crate::event::Listener;
-use crate::runner::Runner;
+use crate::hooks::{Call, Hook, HookResult, Hooks};
+use crate::runner::{Runner, Threads};
 use crate::{Budget, ConfigError, Event, Events, Lend, Lender, Settings, Source, TimeLimit};
 
 /// A pool type that a [`Builder`] can make.
@@ -14,33 +16,50 @@ pub trait Assemble: Source + Sized {
     fn assemble(parts: Parts<Self::Connector>) -> Self;
 }
 
-/// A pool type whose limits come from its builder, not from a derive.
+/// A pool type whose limits and hooks come from its builder, not from a derive.
 #[diagnostic::on_unimplemented(
-    message = "a derived pool takes its limits from `#[pool(..)]`, not from its builder",
+    message = "a derived pool takes its limits and hooks from `#[pool(..)]`, not from its builder",
     label = "for a value known only at run time, mark a field with this name"
 )]
 pub trait Tunable: Assemble {}
 
 /// All that a pool is made of, checked.
-pub struct Parts<C> {
+pub struct Parts<C: Lend> {
     connector: C,
+    hooks: Hooks<C>,
     options: Options,
     limits: Limits,
     events: Events,
+    #[cfg(feature = "tokio")]
     background_runtime: bool,
 }
 
 impl<C: Lend> Parts<C> {
-    pub(crate) fn start<R: Runner<C> + 'static>(self, runner: impl FnOnce(bool) -> R) -> Lender<C> {
-        let runner = Box::new(runner(self.background_runtime));
-        let engine = Engine::new(
+    pub(crate) fn start_on_threads<F: 'static>(self) -> Lender<C>
+    where
+        C: Drive<F>,
+    {
+        self.start(Box::new(Threads::<F>::new()))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn start_on_tasks<F: 'static>(self) -> Lender<C>
+    where
+        C: Drive<F>,
+    {
+        let runner = crate::runner::Tasks::<F>::new(self.background_runtime);
+        self.start(Box::new(runner))
+    }
+
+    fn start(self, runner: Box<dyn Runner<C>>) -> Lender<C> {
+        Lender::new(Engine::new(
             self.connector,
+            self.hooks,
             self.options,
             self.limits,
             self.events,
             runner,
-        );
-        Lender::new(engine)
+        ))
     }
 }
 
@@ -72,10 +91,12 @@ impl<C: Lend> Parts<C> {
 #[must_use = "a builder does nothing until `build`"]
 pub struct Builder<P: Assemble> {
     connector: P::Connector,
+    pub(crate) hooks: Hooks<P::Connector>,
     options: Options,
     label: String,
     listeners: Vec<Listener>,
     pub(crate) is_observed: bool,
+    #[cfg(feature = "tokio")]
     background_runtime: bool,
 }
 
@@ -90,10 +111,12 @@ impl<P: Assemble> Builder<P> {
     pub(crate) fn with_options(connector: P::Connector, options: Options, label: &str) -> Self {
         Self {
             connector,
+            hooks: Hooks::default(),
             options: options.beside::<P::Connector>(),
             label: label.to_owned(),
             listeners: Vec::new(),
             is_observed: true,
+            #[cfg(feature = "tokio")]
             background_runtime: false,
         }
     }
@@ -112,7 +135,10 @@ impl<P: Assemble> Builder<P> {
     }
 
     /// Runs every async hook on the pool's own runtime, so that no resource depends on a caller's.
-    /// Use it where multi-threaded runtimes come and go side by side.
+    ///
+    /// A pool switches to that by itself once it is used from a second runtime. Call this if a loan
+    /// may outlive the multi-threaded runtime that opened its resource in some other way, as when a
+    /// plain thread holds it.
     #[cfg(feature = "tokio")]
     pub fn background_runtime(mut self) -> Self {
         self.background_runtime = true;
@@ -137,11 +163,15 @@ impl<P: Assemble> Builder<P> {
             },
         };
         self.connector.configure(&settings)?;
+        self.hooks.repeats_setup =
+            P::Connector::RESET_UNDOES_SETUP && settings.reset && self.hooks.setup.is_some();
         Ok(P::assemble(Parts {
             connector: self.connector,
+            hooks: self.hooks,
             options: self.options,
             limits: settings.limits,
             events: settings.events,
+            #[cfg(feature = "tokio")]
             background_runtime: self.background_runtime,
         }))
     }
@@ -209,17 +239,129 @@ impl<P: Assemble> Builder<P> {
     }
 
     /// Tells the connector not to clear the session between borrowers, like the derive's
-    /// `reset = none`. An open transaction is still ended.
-    pub fn no_reset(self) -> Self
+    /// `reset = none`. An open transaction is still ended. It replaces any earlier
+    /// [`reset`](Self::reset) hook.
+    pub fn no_reset(mut self) -> Self
     where
         P: Tunable,
     {
+        self.hooks.reset = None;
         self.set(PoolOption::Reset, Value::Switch(false))
     }
 
     fn set(mut self, option: PoolOption, value: Value) -> Self {
         self.options = self.options.with(option, value);
         self
+    }
+}
+
+type Resource<P> = <<P as Source>::Connector as Lend>::Resource;
+
+macro_rules! plain_hooks {
+    ($($(#[$doc:meta])* $name:ident $option:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name<T: HookResult>(
+            self,
+            hook: impl Fn(&mut Resource<P>) -> T + Send + Sync + 'static,
+        ) -> Self
+        where
+            P: Tunable,
+        {
+            self.hook(PoolOption::$option, false, move |_, resource| Call::done(hook(resource)))
+        }
+    )*};
+}
+
+/// The hooks. Each replaces an earlier one of its name, and all but `is_broken` return `()` or
+/// `Result<(), E>`. If one fails or panics, its resource is closed.
+impl<P: Assemble> Builder<P> {
+    plain_hooks! {
+        /// Prepares each new resource, within `connect_timeout`. It runs again after each reset, if
+        /// the connector's reset undoes it. It must not leave a transaction open.
+        setup Setup,
+        /// Checks a resource after the connector's own check, within `validate_timeout`.
+        validate Validate,
+        /// Cleans a returned resource, before the connector's own reset. It runs inside the loan's
+        /// drop, so it must not wait, unless the connector [expects that](Lend::RESET_HOOK_WAITS).
+        reset Reset,
+    }
+
+    /// Says whether a resource is known to be dead. It is asked at every checkout, on the caller's
+    /// thread, so it must not wait.
+    pub fn is_broken(
+        mut self,
+        hook: impl Fn(&mut Resource<P>) -> bool + Send + Sync + 'static,
+    ) -> Self
+    where
+        P: Tunable,
+    {
+        self.hooks.is_broken = Some(Box::new(move |_, resource| hook(resource)));
+        self
+    }
+
+    pub(crate) fn hook(
+        mut self,
+        option: PoolOption,
+        is_async: bool,
+        call: impl for<'a> Fn(&'a P::Connector, &'a mut Resource<P>) -> Call<'a> + Send + Sync + 'static,
+    ) -> Self {
+        let slot = match option {
+            PoolOption::Setup => &mut self.hooks.setup,
+            PoolOption::Validate => &mut self.hooks.validate,
+            PoolOption::Reset => &mut self.hooks.reset,
+            other => unreachable!("{other:?} is not a hook"),
+        };
+        let call = Box::new(call);
+        *slot = Some(Hook { is_async, call });
+        self.set(option, Value::Switch(true))
+    }
+}
+
+/// An async closure or function whose future is `Send`, which `AsyncFnOnce` alone cannot demand.
+#[cfg(feature = "tokio")]
+#[diagnostic::on_unimplemented(message = "this hook must be an async closure or function")]
+pub trait SendHook<'a, R> {
+    /// Calls the hook.
+    fn start(self, resource: &'a mut R) -> Call<'a>;
+}
+
+#[cfg(feature = "tokio")]
+impl<'a, R: 'a, H, F> SendHook<'a, R> for H
+where
+    H: FnOnce(&'a mut R) -> F,
+    F: Future<Output: HookResult> + Send + 'a,
+{
+    fn start(self, resource: &'a mut R) -> Call<'a> {
+        Call::running(self(resource))
+    }
+}
+
+#[cfg(feature = "tokio")]
+macro_rules! async_hooks {
+    ($($(#[$doc:meta])* $name:ident $option:ident,)*) => {$(
+        $(#[$doc])*
+        pub fn $name<T, H>(self, hook: H) -> Self
+        where
+            H: AsyncFnOnce(&mut C::Resource) -> T + for<'a> SendHook<'a, C::Resource>,
+            H: Clone + Send + Sync + 'static,
+        {
+            self.hook(PoolOption::$option, true, move |_, resource| hook.clone().start(resource))
+        }
+    )*};
+}
+
+/// The async hooks, written as `async |conn| ..`. The closure is cloned for each call, so put
+/// anything large that it captures in an `Arc`.
+#[cfg(feature = "tokio")]
+impl<C: crate::Connector> Builder<crate::Pool<C>> {
+    async_hooks! {
+        /// The async form of [`setup`](Self::setup).
+        setup_async Setup,
+        /// The async form of [`validate`](Self::validate).
+        validate_async Validate,
+        /// The async form of [`reset`](Self::reset), which runs within `reset_timeout`. The
+        /// connector first stops any statement and transaction that the borrower left.
+        reset_async Reset,
     }
 }
 

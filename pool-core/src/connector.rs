@@ -104,8 +104,9 @@ pub trait Lend: Send + Sync + 'static {
         false
     }
 
-    /// Whether the borrower left a transaction open, which the pool counts and reports. Asked just
-    /// before [`on_return`](Self::on_return).
+    /// Whether a transaction is open. The pool asks when a loan ends, to count and report a
+    /// forgotten commit. It also asks after a user's `setup` and `validate` hooks, which fail if they
+    /// leave one open.
     fn in_transaction(&self, _resource: &Self::Resource) -> bool {
         false
     }
@@ -145,7 +146,8 @@ pub trait Lend: Send + Sync + 'static {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot open connections for an async pool",
     label = "not an async connector",
-    note = "a connector of plain functions, such as `Sqlite`, needs `#[pool(blocking)]` or `blocking::Pool`"
+    note = "a connector of plain functions, such as `Sqlite`, needs `#[pool(blocking)]` or `blocking::Pool`",
+    note = "a struct with `#[derive(Pool)]` is built by its own pool, as in `DbPool::builder(config)`"
 )]
 pub trait Connector: Lend {
     /// Opens a resource, within `connect_timeout`.
@@ -153,6 +155,18 @@ pub trait Connector: Lend {
 
     /// Checks a resource that has been idle, within `validate_timeout`.
     fn validate(
+        &self,
+        _resource: &mut Self::Resource,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send {
+        async { Ok(()) }
+    }
+
+    /// Stops any statement that the borrower left running, and rolls back its open transaction.
+    ///
+    /// The pool calls it before a user's async `reset` hook, so that the hook finds a usable
+    /// resource. It should leave the rest of the session as it is: [`Lend::on_return`] and `reset`
+    /// follow the hook, and all of them share one `reset_timeout`.
+    fn abort_work(
         &self,
         _resource: &mut Self::Resource,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send {
@@ -168,7 +182,8 @@ pub trait Connector: Lend {
         async { Ok(()) }
     }
 
-    /// Closes a resource, within `reset_timeout`. Its slot is free when this ends.
+    /// Closes a resource, within `reset_timeout`. Its slot is free when this ends. It may
+    /// block, as a slow `Drop` does, without holding up other tasks.
     fn close(&self, resource: Self::Resource) -> impl Future<Output = ()> + Send {
         async { drop(resource) }
     }
@@ -184,7 +199,8 @@ pub(crate) mod plain {
     #[diagnostic::on_unimplemented(
         message = "`{Self}` cannot open connections for a blocking pool",
         label = "not a connector of plain functions",
-        note = "for an async connector, such as `Postgres`, remove `blocking`; threads can still borrow, with `pinjam()`"
+        note = "for an async connector, such as `Postgres`, remove `blocking`; threads can still borrow, with `pinjam()`",
+        note = "a struct with `#[derive(Pool)]` is built by its own pool, as in `DbPool::builder(config)`"
     )]
     pub trait Connector: Lend {
         /// Opens a resource, within `connect_timeout`.
@@ -200,6 +216,19 @@ pub(crate) mod plain {
         ///
         /// The resource is closed, and the other idle ones are checked.
         fn validate(&self, _resource: &mut Self::Resource) -> Result<(), Self::Error> {
+            Ok(())
+        }
+
+        /// Stops any statement that the borrower left running, and rolls back its open transaction.
+        ///
+        /// The pool calls it before a user's `reset` hook [that may do I/O](Lend::RESET_HOOK_WAITS).
+        /// It should leave the rest of the session as it is: [`Lend::on_return`] and `reset` follow
+        /// the hook, and all of them share one `reset_timeout`.
+        ///
+        /// # Errors
+        ///
+        /// The resource is closed.
+        fn abort_work(&self, _resource: &mut Self::Resource) -> Result<(), Self::Error> {
             Ok(())
         }
 

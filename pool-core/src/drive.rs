@@ -20,6 +20,7 @@ pub struct Async;
 pub trait Drive<F>: Lend {
     fn drive_connect(&self) -> impl Attempt<Self, Self::Resource>;
     fn drive_validate(&self, resource: &mut Self::Resource) -> impl Attempt<Self, ()>;
+    fn drive_abort_work(&self, resource: &mut Self::Resource) -> impl Attempt<Self, ()>;
     fn drive_reset(&self, resource: &mut Self::Resource) -> impl Attempt<Self, ()>;
     fn drive_close(&self, resource: Self::Resource) -> impl Future<Output = ()> + Send;
 }
@@ -36,6 +37,10 @@ impl<C: blocking::Connector> Drive<Plain> for C {
 
     fn drive_validate(&self, resource: &mut C::Resource) -> impl Attempt<C, ()> {
         async { self.validate(resource) }
+    }
+
+    fn drive_abort_work(&self, resource: &mut C::Resource) -> impl Attempt<C, ()> {
+        async { self.abort_work(resource) }
     }
 
     fn drive_reset(&self, resource: &mut C::Resource) -> impl Attempt<C, ()> {
@@ -56,6 +61,10 @@ impl<C: crate::Connector> Drive<Async> for C {
 
     fn drive_validate(&self, resource: &mut C::Resource) -> impl Attempt<C, ()> {
         self.validate(resource)
+    }
+
+    fn drive_abort_work(&self, resource: &mut C::Resource) -> impl Attempt<C, ()> {
+        self.abort_work(resource)
     }
 
     fn drive_reset(&self, resource: &mut C::Resource) -> impl Attempt<C, ()> {

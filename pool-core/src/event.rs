@@ -111,6 +111,8 @@ pub enum CloseReason {
     Discarded,
     /// Its borrower took it for good.
     Detached,
+    /// It depended on one caller's runtime, and a caller in another runtime drew it.
+    OtherRuntime,
     /// The pool was cleared.
     Cleared,
     /// The pool was resized below it.

@@ -14,6 +14,7 @@ mod drive;
 mod engine;
 mod error;
 mod event;
+mod hooks;
 mod lender;
 mod loan;
 mod machine;

@@ -4,7 +4,7 @@ use crate::builder::{Assemble, Parts, Tunable};
 use crate::{Builder, Lend, Lender, Origin, Source};
 
 macro_rules! pool_type {
-    ($(#[$doc:meta])* $connector:path, $runner:expr) => {
+    ($(#[$doc:meta])* $connector:path, $start:ident::<$flavor:path>) => {
         $(#[$doc])*
         pub struct Pool<C: Lend>(Lender<C>);
 
@@ -17,7 +17,7 @@ macro_rules! pool_type {
 
         impl<C: $connector> Assemble for Pool<C> {
             fn assemble(parts: Parts<C>) -> Self {
-                Self(parts.start($runner))
+                Self(parts.$start::<$flavor>())
             }
         }
 
@@ -93,7 +93,7 @@ pool_type! {
     /// # Ok::<(), pinjam::BoxError>(())
     /// ```
     crate::Connector,
-    crate::runner::Tasks::new
+    start_on_tasks::<crate::drive::Async>
 }
 
 pub(crate) mod plain {
@@ -132,6 +132,6 @@ pub(crate) mod plain {
         /// # Ok::<(), pinjam::BoxError>(())
         /// ```
         crate::blocking::Connector,
-        |_| crate::runner::Threads::new()
+        start_on_threads::<crate::drive::Plain>
     }
 }

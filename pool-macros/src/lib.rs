@@ -28,7 +28,7 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `max_size = 10`, `idle_timeout = "5m"`, `keepalive = never`, ... | a limit, checked by the compiler |
 /// | `budget(server = 100, reserved = 3, instances = 8)` | the fleet must fit the server |
 /// | `resource = Type`, `connect = path` | a resource of your own |
-/// | `setup = path`, `validate = path`, `reset = path` or `none`, `permanent = path` | hooks |
+/// | `setup = path`, `validate = path`, `reset = path` or `none`, `is_broken = path`, `permanent = path` | hooks |
 /// | `blocking`, `read_only`, `name = Ident`, `crate = path` | the kind of pool, and its names |
 ///
 /// | on a field | |

@@ -57,7 +57,14 @@ impl<'a> Model<'a> {
             supply = Supply::Unknown(report.withdraw());
         }
         let hook = |name| Some((name, report.take(value::hook(items.get(name)?))?));
-        let hooks = ["connect", "permanent", "setup", "validate", "reset"];
+        let hooks = [
+            "connect",
+            "permanent",
+            "setup",
+            "validate",
+            "reset",
+            "is_broken",
+        ];
         let mut model = Self {
             input,
             hooks: hooks.into_iter().filter_map(hook).collect(),

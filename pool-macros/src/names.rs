@@ -25,6 +25,7 @@ pub const STRUCT_ONLY: &[&str] = &[
     "setup",
     "validate",
     "reset",
+    "is_broken",
     "budget",
 ];
 pub const FIELD_ROLES: &[&str] = &["connector", "instances", "server_limit"];
@@ -63,6 +64,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
         "beforeacquire isvalid testbeforeacquire testonborrow testoncheckout",
     ),
     ("reset", "afterrelease recycle"),
+    ("is_broken", "hasbroken"),
     ("server", "maxconnections serverlimit"),
     ("server_limit", "server"),
 ];

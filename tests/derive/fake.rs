@@ -134,6 +134,14 @@ impl<const UNDOES: bool> Connector for Fake<UNDOES> {
         blocking::Connector::validate(self, session)
     }
 
+    async fn abort_work(&self, session: &mut Session) -> io::Result<()> {
+        if self.url == "fake://abortable" {
+            self.journal.note("abort_work");
+            session.verdict = Returned::Clean;
+        }
+        Ok(())
+    }
+
     async fn reset(&self, session: &mut Session) -> io::Result<()> {
         blocking::Connector::reset(self, session)
     }

@@ -263,3 +263,115 @@ fn an_error_of_the_users_connect_keeps_its_type() {
     let error = busy.pinjam_within(Duration::from_millis(20)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
 }
+
+#[test]
+fn the_borrowers_work_is_aborted_before_a_reset_hook_that_waits() {
+    let pool = pool!(Fake = "fake://abortable".parse().unwrap(); reset = slow_tidy);
+    assert_eq!(
+        between_loans(&pool, Returned::NeedsReset),
+        "abort_work RESET on_return"
+    );
+}
+
+fn begin(session: &mut Session) {
+    session.verdict = Returned::NeedsReset;
+}
+
+#[test]
+fn a_setup_that_leaves_a_transaction_open_fails_the_connect() {
+    let (pool, journal) = pool!(Fake; setup = begin);
+    let error = pool.pinjam().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ConnectFailed);
+    let cause = error.source().unwrap().to_string();
+    assert!(cause.starts_with("the `setup` hook left a transaction open"));
+    assert!(journal.take().starts_with("connect close"));
+}
+
+#[test]
+fn a_validate_that_leaves_a_transaction_open_closes_the_resource() {
+    let (pool, _) = pool!(Fake = Fake::default(); validate = begin, validate_after = "200ms");
+    drop(pool.pinjam().unwrap());
+    std::thread::sleep(Duration::from_millis(300));
+    assert!(matches!(pool.pinjam().unwrap().verdict, Returned::Clean));
+}
+
+#[test]
+fn hooks_can_read_the_configuration() {
+    #[derive(Pool)]
+    #[pool(max_size = 1, resource = Vec<u8>, connect = Self::open)]
+    #[pool(setup = Self::fill, reset = Self::trim, is_broken = Self::is_spoilt)]
+    struct Buffers {
+        header: &'static [u8],
+    }
+
+    impl Buffers {
+        async fn open(&self) -> io::Result<Vec<u8>> {
+            Ok(Vec::new())
+        }
+
+        async fn fill(&self, buffer: &mut Vec<u8>) {
+            buffer.extend(self.header);
+        }
+
+        fn trim(&self, buffer: &mut Vec<u8>) {
+            buffer.truncate(self.header.len());
+        }
+
+        fn is_spoilt(&self, buffer: &[u8]) -> bool {
+            buffer != self.header
+        }
+    }
+
+    let pool = BuffersPool::new(Buffers { header: b"v1" }).unwrap();
+    pool.pinjam().unwrap().extend(b" and more");
+    assert_eq!(*pool.pinjam().unwrap(), b"v1");
+    assert_eq!(pool.stats().created, 1);
+
+    pool.pinjam().unwrap().clear();
+    assert_eq!(*pool.pinjam().unwrap(), b"v1");
+    assert_eq!(pool.stats().created, 2);
+}
+
+#[test]
+fn a_builders_closures_run_in_the_same_order() {
+    let (fake, name) = (Fake::<true>::default(), String::from("SETUP"));
+    let journal = fake.journal.clone();
+    let pool = pinjam::Pool::builder(fake)
+        .max_size(1)
+        .validate_after(pinjam::TimeLimit::Never)
+        .setup_async(async move |session| {
+            assert_eq!(name, "SETUP");
+            slow_setup(session).await
+        })
+        .reset_async(slow_tidy)
+        .build();
+    assert_eq!(
+        between_loans(&(pool.unwrap(), journal), Returned::NeedsReset),
+        "RESET on_return reset SETUP"
+    );
+
+    let fake = Fake::<false>::default();
+    let journal = fake.journal.clone();
+    let pool = pinjam::blocking::Pool::builder(fake)
+        .max_size(1)
+        .validate_after(Duration::from_millis(20))
+        .setup(setup)
+        .validate(|session| session.journal.note("VALIDATE"))
+        .reset(|session| session.journal.note("RESET"))
+        .is_broken(|session| {
+            session.journal.note("IS_BROKEN");
+            false
+        })
+        .build()
+        .unwrap();
+    drop(pool.pinjam().unwrap());
+    let first = journal.take();
+    assert!(
+        first.starts_with("connect SETUP ready IS_BROKEN"),
+        "{first}"
+    );
+    assert!(first.ends_with("IS_BROKEN RESET on_return"), "{first}");
+    std::thread::sleep(Duration::from_millis(50));
+    let _loan = pool.pinjam().unwrap();
+    assert_eq!(journal.take(), "validate VALIDATE IS_BROKEN");
+}

@@ -13,3 +13,4 @@ mod hot_path;
 pub mod lints;
 mod process;
 mod rules;
+mod runtimes;

@@ -13,6 +13,7 @@ mod server_limits;
 mod source;
 
 pub use crate::error::Chain;
+pub use crate::runner::WorkerPool;
 pub use driver_pool::{Connections, DriverPool};
 pub(crate) use driver_pool::{HANDLE_ID, hide_handle};
 pub use is_pool::IsPool;

@@ -1,11 +1,12 @@
 //! The two kinds of derived pool, and which hooks each takes.
 
 use super::hook::{Later, Now};
-use super::{Assemble, Config, Parts};
+use super::lend::Derived;
+use super::{Config, Parts};
+use crate::Lender;
 #[cfg(feature = "tokio")]
 use crate::drive::Async;
 use crate::drive::Plain;
-use crate::{Lender, blocking};
 
 /// The marker of a function that a pool of the flavor `F` can run.
 #[diagnostic::on_unimplemented(
@@ -33,7 +34,7 @@ impl Connects<Plain> for Now {}
 impl Plain {
     /// Starts the pool.
     pub fn start<C: Config<Flavor = Self>>(parts: Parts<C>) -> Lender<C> {
-        Lender::clone(&blocking::Pool::assemble(parts))
+        parts.start_on_threads::<Derived>()
     }
 }
 
@@ -41,7 +42,7 @@ impl Plain {
 impl Async {
     /// Starts the pool.
     pub fn start<C: Config<Flavor = Self>>(parts: Parts<C>) -> Lender<C> {
-        Lender::clone(&crate::Pool::assemble(parts))
+        parts.start_on_tasks::<Derived>()
     }
 }
 

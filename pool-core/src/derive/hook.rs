@@ -1,214 +1,134 @@
-//! A user's function, plain or async, in one shape.
+//! Turning the function that an attribute names into a builder's hook.
 //!
-//! The two are told apart by what they return. The marker parameters keep the impls from
-//! overlapping, and are always inferred. Both impls are blanket ones, as otherwise the compiler would
-//! take any wrong type for a future, and say so.
+//! The macro sees only a path, so traits work out whether the function takes the configuration, and
+//! whether it is async. The marker parameters keep the impls from overlapping, and are inferred.
 
 use std::marker::PhantomData;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 
-use super::flavor::{Connects, Runs};
-use super::{Config, Resource};
-use crate::BoxError;
+use super::flavor::Runs;
+use super::{Assemble, Builder, Config, PoolOption, Resource};
+use crate::hooks::{Call, HookResult};
 
-/// The error of a derived pool's hooks, whose own error types the macro cannot name.
-#[derive(Debug)]
-pub struct Failure {
-    cause: BoxError,
-    pub(super) permanent: bool,
-}
-
-impl Failure {
-    pub(super) fn new(cause: impl Into<BoxError>) -> Self {
-        Self::of_connect(cause, false)
-    }
-
-    pub(super) fn of_connect(cause: impl Into<BoxError>, permanent: bool) -> Self {
-        let cause = cause.into();
-        Self { cause, permanent }
-    }
-}
-
-/// Gives the hook's own error, so that a caller can downcast to it.
-impl From<Failure> for BoxError {
-    fn from(failure: Failure) -> Self {
-        failure.cause
-    }
-}
-
-/// A call of `setup`, `validate` or `reset` that has not been made yet. `()` is no hook.
-pub trait Hook: Send {
-    /// Whether the function is async.
-    fn waits(&self) -> bool;
-
-    /// Makes the call.
-    fn run(self) -> impl Future<Output = Result<(), Failure>> + Send;
-}
-
-impl Hook for () {
-    #[inline]
-    fn waits(&self) -> bool {
-        false
-    }
-
-    #[inline]
-    async fn run(self) -> Result<(), Failure> {
-        Ok(())
-    }
-}
-
-/// Wraps a call of the user's `setup`, `validate` or `reset`, for a pool of the flavor `F`.
-#[inline]
-pub fn hook<F, O: Outcome<M> + Send, M: Runs<F>>(call: impl FnOnce() -> O + Send) -> impl Hook {
-    Call(call, PhantomData)
-}
-
-struct Call<F, M>(F, PhantomData<fn() -> M>);
-
-impl<F: FnOnce() -> O + Send, O: Outcome<M> + Send, M> Hook for Call<F, M> {
-    #[inline]
-    fn waits(&self) -> bool {
-        O::WAITS
-    }
-
-    #[inline]
-    async fn run(self) -> Result<(), Failure> {
-        (self.0)().settle().await
-    }
-}
-
-/// Marks what a plain function returns.
+/// Marks a plain function.
 pub struct Now;
 
-/// Marks what an async function returns.
+/// Marks an async function.
 pub struct Later;
 
-/// What a function that is to give a `T` ends with.
-pub trait Answer<T> {
-    type Error: Into<BoxError>;
-
-    fn into_result(self) -> Result<T, Self::Error>;
+pub trait Marker {
+    const IS_ASYNC: bool;
 }
 
-impl Answer<()> for () {
-    type Error = std::convert::Infallible;
+impl Marker for Now {
+    const IS_ASYNC: bool = false;
+}
+
+impl Marker for Later {
+    const IS_ASYNC: bool = true;
+}
+
+/// A function of the resource (`ARITY` 1), or of the configuration and the resource (`ARITY` 2).
+#[diagnostic::on_unimplemented(
+    message = "this function cannot be a hook",
+    label = "must take the resource, or `&self` and the resource"
+)]
+pub trait HookFn<C, R, const ARITY: usize> {
+    type Output;
+
+    fn call(self, config: C, resource: R) -> Self::Output;
+}
+
+#[diagnostic::do_not_recommend]
+impl<C, R, O, H: FnOnce(R) -> O> HookFn<C, R, 1> for H {
+    type Output = O;
 
     #[inline]
-    fn into_result(self) -> Result<(), Self::Error> {
-        Ok(())
+    fn call(self, _: C, resource: R) -> O {
+        self(resource)
     }
 }
 
-impl<T, E: Into<BoxError>> Answer<T> for Result<T, E> {
-    type Error = E;
+#[diagnostic::do_not_recommend]
+impl<C, R, O, H: FnOnce(C, R) -> O> HookFn<C, R, 2> for H {
+    type Output = O;
 
     #[inline]
-    fn into_result(self) -> Self {
-        self
+    fn call(self, config: C, resource: R) -> O {
+        self(config, resource)
     }
 }
 
-/// What `setup`, `validate` and `reset` may return.
+/// Calls a user's function. `R` is inferred from its signature, so `resource` coerces as it would
+/// in a direct call, such as from `&mut Vec<u8>` to `&[u8]`.
+#[inline]
+pub fn call_hook<C, R, H: HookFn<C, R, ARITY>, const ARITY: usize>(
+    hook: H,
+    config: C,
+    resource: R,
+) -> H::Output {
+    hook.call(config, resource)
+}
+
+/// What `setup`, `validate` and `reset` may return. Both impls are blanket ones, as otherwise the
+/// compiler would take any wrong type for a future, and say so.
 #[diagnostic::on_unimplemented(
     message = "this hook cannot return `{Self}`",
     label = "must return `()` or `Result<(), E>`, where `E` is an error type"
 )]
-pub trait Outcome<Marker> {
-    /// Whether this is a future.
-    const WAITS: bool = false;
-
-    /// Whether the hook succeeded.
-    fn settle(self) -> impl Future<Output = Result<(), Failure>> + Send
+pub trait Outcome<M> {
+    fn into_call<'a>(self) -> Call<'a>
     where
-        Self: Send;
+        Self: Send + 'a;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Answer<()>> Outcome<Now> for T {
+impl<T: HookResult> Outcome<Now> for T {
     #[inline]
-    async fn settle(self) -> Result<(), Failure>
+    fn into_call<'a>(self) -> Call<'a>
     where
-        Self: Send,
+        Self: Send + 'a,
     {
-        self.into_result().map_err(Failure::new)
+        Call::done(self)
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<F: Future<Output: Outcome<Now> + Send>> Outcome<Later> for F {
-    const WAITS: bool = true;
-
-    async fn settle(self) -> Result<(), Failure>
+impl<F: Future<Output: HookResult>> Outcome<Later> for F {
+    fn into_call<'a>(self) -> Call<'a>
     where
-        Self: Send,
+        Self: Send + 'a,
     {
-        self.await.settle().await
+        Call::running(self)
     }
 }
 
-/// The opening of a resource for the configuration `C`.
-pub trait Connecting<C: Config>: Future<Output = Result<Resource<C>, Failure>> + Send {}
+/// A [`Call`] whose type says whether the function was async.
+pub struct Started<'a, M>(Call<'a>, PhantomData<M>);
 
-impl<C: Config, F: Future<Output = Result<Resource<C>, Failure>> + Send> Connecting<C> for F {}
+/// Wraps what a hook returned, in a pool of the flavor `F`.
+#[inline]
+pub fn start_hook<'a, F, O: Outcome<M> + Send + 'a, M: Runs<F>>(outcome: O) -> Started<'a, M> {
+    Started(outcome.into_call(), PhantomData)
+}
 
-/// Runs the user's `connect`, and has `permanent` judge its error.
-pub fn connect<C: Config, F, O: Opening<Resource<C>, M> + Send, M: Runs<F> + Connects<F>>(
-    call: impl FnOnce() -> O + Send,
-    permanent: impl FnOnce(&O::Error) -> bool + Send,
-) -> impl Connecting<C> {
-    async {
-        call().opened().await.map_err(|error| {
-            let permanent = permanent(&error);
-            Failure::of_connect(error, permanent)
+/// The public setters are refused on a derived pool's builder, so the macro calls these.
+#[doc(hidden)]
+impl<C: Config, P: Assemble<Connector = C>> Builder<P> {
+    pub fn __hook<M: Marker>(
+        self,
+        option: PoolOption,
+        hook: impl for<'a> Fn(&'a C, &'a mut Resource<C>) -> Started<'a, M> + Send + Sync + 'static,
+    ) -> Self {
+        self.hook(option, M::IS_ASYNC, move |config, resource| {
+            hook(config, resource).0
         })
     }
-}
 
-/// What a `connect` for the resource `R` may return.
-#[diagnostic::on_unimplemented(
-    message = "`connect` cannot return `{Self}`",
-    label = "must return `Result<{R}, E>`, where `E` is an error type"
-)]
-pub trait Opening<R, Marker> {
-    /// What `permanent` judges.
-    type Error: Into<BoxError>;
-
-    /// The resource, once it is open.
-    fn opened(self) -> impl Future<Output = Result<R, Self::Error>> + Send
-    where
-        Self: Send;
-}
-
-#[diagnostic::do_not_recommend]
-impl<R, T: Answer<R>> Opening<R, Now> for T {
-    type Error = T::Error;
-
-    async fn opened(self) -> Result<R, T::Error>
-    where
-        Self: Send,
-    {
-        self.into_result()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<R, E: Into<BoxError>, F: Future<Output = Result<R, E>>> Opening<R, Later> for F {
-    type Error = E;
-
-    fn opened(self) -> impl Future<Output = Result<R, E>> + Send
-    where
-        Self: Send,
-    {
+    pub fn __is_broken(
+        mut self,
+        hook: impl Fn(&C, &mut Resource<C>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.hooks.is_broken = Some(Box::new(hook));
         self
-    }
-}
-
-/// Runs a future that is made of plain functions only.
-#[inline]
-pub(super) fn at_once<T>(future: impl Future<Output = T>) -> T {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(output) => output,
-        Poll::Pending => unreachable!("a plain function never yields"),
     }
 }

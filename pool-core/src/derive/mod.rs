@@ -1,13 +1,14 @@
 //! What `#[derive(Pool)]` expands to calls of. None of it is for users, or stable.
 //!
-//! The macro implements [`Config`], which only points at the user's fields and functions. What is
-//! done with them is here, where it is written and compiled once.
+//! The macro implements [`Config`], which gives the declared options as a constant, and passes the
+//! user's hooks to the builder. The engine runs them as it does those of any other pool.
 
-mod connector;
+mod connect;
 mod environment;
 mod field;
 mod flavor;
 mod hook;
+mod lend;
 mod own;
 #[cfg(feature = "serde")]
 mod parsed;
@@ -16,9 +17,10 @@ mod vetted;
 #[cfg(feature = "tokio")]
 pub use crate::drive::Async;
 pub use crate::drive::{Drive, Plain};
+pub use connect::{Connecting, Failure, connect};
 pub use environment::{Environment, FromVariable};
 pub use field::{Field, Time, count_field, time_field};
-pub use hook::{Connecting, Failure, Hook, connect, hook};
+pub use hook::{call_hook, start_hook};
 pub use own::Own;
 pub use vetted::{Beside, NoConnector, Vetted, vet};
 #[cfg(feature = "serde")]
@@ -84,20 +86,16 @@ pub trait Config: Send + Sync + Sized + 'static {
         false
     }
 
-    /// The user's `setup`.
-    fn setup_hook(_resource: &mut Resource<Self>) -> impl Hook {}
-
-    /// The user's `validate`.
-    fn validate_hook(_resource: &mut Resource<Self>) -> impl Hook {}
-
-    /// The user's `reset`.
-    fn reset_hook(_resource: &mut Resource<Self>) -> impl Hook {}
+    /// Gives the builder the user's `setup`, `validate`, `reset` and `is_broken`.
+    fn with_pool_hooks<P: Assemble<Connector = Self>>(builder: Builder<P>) -> Builder<P> {
+        builder
+    }
 }
 
 /// The builder of a derived pool.
 pub fn builder<P: Assemble<Connector: Config>>(config: P::Connector, label: &str) -> Builder<P> {
     let options = config.pool_options();
-    Builder::with_options(config, options, label)
+    P::Connector::with_pool_hooks(Builder::with_options(config, options, label))
 }
 
 /// Has a `FromStr` type deserialize from a string, if the `serde` feature is on. The feature is

@@ -19,7 +19,7 @@ impl<C: Lend> Entry<C> {
             if connector.in_transaction(&self.resource) {
                 self.report_open_transaction();
             }
-            connector.on_return(&mut self.resource)
+            (self.home.engine.hooks).on_return(connector, &mut self.resource)
         });
         self.life.end_loan(now, C::DETECTS_BROKEN);
         match returned {

@@ -105,11 +105,15 @@ impl<C: Lend> Engine<C> {
         now: Coarse,
         since: Option<Exact>,
     ) -> Result<Loan<C>, Unfit<C>> {
-        match shielded(|| self.connector.is_broken(&mut entry.resource)) {
+        match shielded(|| self.hooks.is_broken(&self.connector, &mut entry.resource)) {
             Some(false) if now < entry.life.expires => {}
             Some(false) => return Err(Unfit(entry, CloseReason::Expired)),
             Some(true) => return Err(Unfit(entry, CloseReason::Broken)),
             None => return Err(Unfit(entry, CloseReason::Panicked)),
+        }
+        if entry.runtime.is_foreign() {
+            self.runner.use_background();
+            return Err(Unfit(entry, CloseReason::OtherRuntime));
         }
         entry.home.record.lend(site, now, since.is_some());
         let heard = self.events.hears_each_loan();

@@ -6,6 +6,7 @@ use super::Engine;
 use super::stopwatch::Stopwatch;
 use crate::machine::{Life, SharedRecord, Tracked};
 use crate::record::Record;
+use crate::runner::RuntimeId;
 use crate::{EventKind, Lend};
 
 /// Aligned, so that threads that each work on their own entry share no cache line.
@@ -13,6 +14,7 @@ use crate::{EventKind, Lend};
 pub(crate) struct Entry<C: Lend> {
     pub resource: C::Resource,
     pub life: Life,
+    pub runtime: RuntimeId,
     pub home: Arc<Home<C>>,
     pub(super) stopwatch: Stopwatch,
 }
@@ -36,6 +38,7 @@ impl<C: Lend> Entry<C> {
         Box::new(Self {
             resource,
             life: Life::new(id),
+            runtime: RuntimeId::current(),
             home: Arc::new(home),
             stopwatch: Stopwatch::new(),
         })

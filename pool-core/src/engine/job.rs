@@ -9,6 +9,7 @@ use super::{Engine, Entry, Inbox, Waiter, shielded};
 use crate::clock::Exact;
 use crate::drive::Drive;
 use crate::error::{Cause, HookError};
+use crate::hooks::LeftTransactionOpen;
 use crate::machine::{Failure, Order, Work};
 use crate::{CloseReason, EventKind, Lend};
 
@@ -65,18 +66,26 @@ impl<C: Lend> Job<C> {
         self
     }
 
+    /// Whether the job may block its thread. A close runs the resource's `Drop`, which can be slow
+    /// and cannot be async.
+    #[cfg(feature = "tokio")]
+    pub fn may_block(&self) -> bool {
+        matches!(self.work, Work::Close(_))
+    }
+
     pub async fn perform<F>(mut self)
     where
         C: Drive<F>,
     {
         let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &mut self.overdue);
-        let (connector, entry) = (&engine.connector, &mut self.entry);
+        let (connector, hooks, entry) = (&engine.connector, &engine.hooks, &mut self.entry);
         let mut hook = pin!(async {
             let result = match (work, entry.as_mut()) {
-                (Work::Check, Some(entry)) => connector.drive_validate(&mut entry.resource).await,
-                (Work::Reset, Some(entry)) => connector.drive_reset(&mut entry.resource).await,
+                (Work::Check, Some(entry)) => hooks.validate(connector, &mut entry.resource).await,
+                (Work::Reset, Some(entry)) => hooks.reset(connector, &mut entry.resource).await,
                 (Work::Connect, _) => {
-                    *entry = Some(Self::open::<F>(engine, id).await?);
+                    // Boxed, so that its size is not paid for by every reset.
+                    *entry = Some(Box::pin(Self::open::<F>(engine, id)).await?);
                     Ok(())
                 }
                 _ => {
@@ -110,9 +119,15 @@ impl<C: Lend> Job<C> {
             let permanent = connector.is_permanent(&error);
             Failure::new(error, permanent)
         })?;
+        if let Err(error) = engine.hooks.setup(connector, &mut resource).await {
+            connector.drive_close(resource).await;
+            // That is a mistake in the program, which no later attempt would get past.
+            let permanent = error.is::<LeftTransactionOpen>();
+            return Err(Failure::new(error, permanent));
+        }
         connector.on_ready(&mut resource);
         // As a failed connect this is backed off from. At a checkout it would be replaced at once.
-        if connector.is_broken(&mut resource) {
+        if engine.hooks.is_broken(connector, &mut resource) {
             connector.drive_close(resource).await;
             return Err(HookError::BornBroken.into());
         }

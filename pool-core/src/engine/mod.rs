@@ -30,6 +30,7 @@ use timer::Timer;
 
 use crate::clock::{Now, Span};
 use crate::config::{Limits, Options};
+use crate::hooks::Hooks;
 use crate::machine::{self, Action, Ages};
 use crate::runner::Runner;
 use crate::stats::{LoanTotals, Stats};
@@ -42,6 +43,7 @@ type Step<C> = machine::Step<Box<Entry<C>>, Waiter<C>>;
 
 pub(crate) struct Engine<C: Lend> {
     pub connector: C,
+    hooks: Hooks<C>,
     pub events: Events,
     /// As the user wrote them, to judge a resize by.
     pub options: Options,
@@ -59,6 +61,7 @@ pub(crate) struct Engine<C: Lend> {
 impl<C: Lend> Engine<C> {
     pub fn new(
         connector: C,
+        hooks: Hooks<C>,
         options: Options,
         limits: Limits,
         events: Events,
@@ -66,7 +69,7 @@ impl<C: Lend> Engine<C> {
     ) -> Arc<Self> {
         let mut engine = Self {
             connector,
-
+            hooks,
             events,
             options,
             acquire_timeout: limits.acquire_timeout.into(),

@@ -72,6 +72,7 @@ fn model(max_size: usize, race: fn(&Lender<Counter>)) {
         let (connector, runner) = (Counter::default(), Box::new(Inline));
         let pool = Lender::new(Engine::new(
             connector,
+            Default::default(),
             Options::NONE,
             limits,
             events,

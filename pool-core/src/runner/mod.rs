@@ -1,15 +1,19 @@
 //! Where jobs run. This is all that differs between the two pool types.
 
+mod runtime_id;
 #[cfg(feature = "tokio")]
 mod tasks;
 mod threads;
+mod workers;
 
 use std::cell::Cell;
 
 #[cfg(feature = "tokio")]
 pub(crate) use tasks::{Tasks, is_multi_threaded};
 
+pub(crate) use runtime_id::RuntimeId;
 pub(crate) use threads::Threads;
+pub use workers::WorkerPool;
 
 use crate::Lend;
 use crate::engine::Job;
@@ -25,6 +29,9 @@ pub(crate) trait Runner<C: Lend>: Send + Sync {
 
     /// Warns that a resource has left the pool, and may need its runtime after the pool is gone.
     fn outlive_pool(&self) {}
+
+    /// Runs all later jobs on the pool's own runtime, because callers come from several runtimes.
+    fn use_background(&self) {}
 }
 
 /// What the current thread is to the pool, which decides where the async jobs that it starts go.

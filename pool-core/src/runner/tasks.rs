@@ -1,9 +1,13 @@
 //! Async hooks run as tasks, on a runtime that is sure to keep running.
 //!
 //! A socket on a current-thread runtime works only while someone drives that runtime, and would
-//! hang every other borrower. So the caller's runtime is used only if it is multi-threaded.
+//! hang every other borrower. So the caller's runtime is used only if it is multi-threaded, and
+//! only until a borrower from a second runtime appears (see [`RuntimeId`](super::RuntimeId)).
 
+use std::future::poll_fn;
 use std::io;
+use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Waker};
@@ -12,31 +16,34 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
+use tokio::task::block_in_place;
 
 use super::{Role, Runner};
-use crate::Connector;
-use crate::drive::Async;
+use crate::drive::Drive;
 use crate::engine::Job;
 
-pub(crate) struct Tasks {
-    only_background: bool,
+/// The runner for connectors that implement `Drive<F>` with async functions.
+pub(crate) struct Tasks<F> {
+    only_background: AtomicBool,
     /// The runtime of the latest caller, for the jobs that the timer starts.
     latest: Mutex<Option<Handle>>,
     background: Arc<Background>,
+    flavor: PhantomData<fn() -> F>,
 }
 
-impl Tasks {
+impl<F> Tasks<F> {
     pub fn new(only_background: bool) -> Self {
         Self {
-            only_background,
+            only_background: only_background.into(),
             latest: Mutex::new(None),
             background: Arc::default(),
+            flavor: PhantomData,
         }
     }
 
     fn callers_runtime(&self) -> Option<Handle> {
         match Role::current() {
-            _ if self.only_background => None,
+            _ if self.only_background.load(Relaxed) => None,
             Role::BlockedCaller => None,
             Role::Timer => self.latest.lock().clone(),
             Role::Caller => Handle::try_current().ok().filter(is_multi_threaded),
@@ -48,16 +55,25 @@ pub(crate) fn is_multi_threaded(runtime: &Handle) -> bool {
     runtime.runtime_flavor() == RuntimeFlavor::MultiThread
 }
 
-impl<C: Connector> Runner<C> for Tasks {
+impl<F: 'static, C: Drive<F>> Runner<C> for Tasks<F> {
     fn run(&self, job: Job<C>) {
         let Some(runtime) = self.callers_runtime() else {
-            return self.background.spawn(job);
+            return self.background.spawn::<F, C>(job);
         };
         *self.latest.lock() = Some(runtime.clone());
-        let mut unstarted = Unstarted(Some(job), Arc::clone(&self.background));
+        let mut unstarted = Unstarted::<F, C> {
+            job: Some(job),
+            background: Arc::clone(&self.background),
+            flavor: PhantomData,
+        };
         runtime.spawn(async move {
-            if let Some(job) = unstarted.take() {
-                job.perform::<Async>().await;
+            match unstarted.take() {
+                Some(job) if job.may_block() => {
+                    let mut job = pin!(job.perform::<F>());
+                    poll_fn(|context| block_in_place(|| job.as_mut().poll(context))).await;
+                }
+                Some(job) => job.perform::<F>().await,
+                None => {}
             }
         });
     }
@@ -75,7 +91,7 @@ impl<C: Connector> Runner<C> for Tasks {
         };
         let Ok(runtime) = runtime else { return };
         let _entered = (!is_current).then(|| runtime.enter());
-        let mut reset = Box::pin(job.perform::<Async>());
+        let mut reset = Box::pin(job.perform::<F>());
         if (reset.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
             runtime.spawn(reset);
         }
@@ -84,21 +100,29 @@ impl<C: Connector> Runner<C> for Tasks {
     fn outlive_pool(&self) {
         self.background.lingers.store(true, Relaxed);
     }
-}
 
-/// Moves a job to the background if its runtime shuts down before running it.
-struct Unstarted<C: Connector>(Option<Job<C>>, Arc<Background>);
-
-impl<C: Connector> Unstarted<C> {
-    fn take(&mut self) -> Option<Job<C>> {
-        self.0.take()
+    fn use_background(&self) {
+        self.only_background.store(true, Relaxed);
     }
 }
 
-impl<C: Connector> Drop for Unstarted<C> {
+/// Moves a job to the background if its runtime shuts down before running it.
+struct Unstarted<F: 'static, C: Drive<F>> {
+    job: Option<Job<C>>,
+    background: Arc<Background>,
+    flavor: PhantomData<fn() -> F>,
+}
+
+impl<F, C: Drive<F>> Unstarted<F, C> {
+    fn take(&mut self) -> Option<Job<C>> {
+        self.job.take()
+    }
+}
+
+impl<F, C: Drive<F>> Drop for Unstarted<F, C> {
     fn drop(&mut self) {
         if let Some(job) = self.take() {
-            self.1.spawn(job);
+            self.background.spawn::<F, C>(job);
         }
     }
 }
@@ -114,9 +138,13 @@ struct Background {
 }
 
 impl Background {
-    fn spawn<C: Connector>(&self, job: Job<C>) {
-        if let Ok(runtime) = self.handle() {
-            runtime.spawn(job.perform::<Async>());
+    fn spawn<F: 'static, C: Drive<F>>(&self, job: Job<C>) {
+        let Ok(runtime) = self.handle() else { return };
+        if job.may_block() {
+            let handle = runtime.clone();
+            runtime.spawn_blocking(move || handle.block_on(job.perform::<F>()));
+        } else {
+            runtime.spawn(job.perform::<F>());
         }
     }
 

@@ -1,7 +1,7 @@
 //! The `Config` impl, which points the core at the user's fields and hooks.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
+use quote::{quote, quote_spanned};
 use syn::ExprPath;
 use syn::ext::IdentExt;
 
@@ -77,8 +77,17 @@ impl Expansion<'_> {
             Supply::Own(_) => self.connect_hook(),
             Supply::Unknown(_) => return Vec::new(),
         };
-        let others = ["setup", "validate", "reset"].map(|name| self.resource_hook(name));
-        others.into_iter().chain([connect]).flatten().collect()
+        let core = &self.core;
+        let calls = ["setup", "validate", "reset", "is_broken"].map(|it| self.builder_call(it));
+        let others = quote! {
+            fn with_pool_hooks<__P: #core::Assemble<Connector = Self>>(
+                __builder: #core::Builder<__P>,
+            ) -> #core::Builder<__P> {
+                #(#calls)*
+                __builder
+            }
+        };
+        connect.into_iter().chain([others]).collect()
     }
 
     fn permanent_hook(&self) -> Option<TokenStream> {
@@ -110,31 +119,30 @@ impl Expansion<'_> {
         })
     }
 
-    /// The return type is blamed as the call is, so that the compiler reports a bad hook once.
-    fn resource_hook(&self, name: &str) -> Option<TokenStream> {
-        let Self {
-            core,
-            flavor,
-            model,
-            ..
-        } = self;
-        let (path, method) = (model.hook(name)?, format_ident!("{name}_hook"));
-        let (blame, hook) = (Blame::on(path), call(path, "__resource"));
-        let closure = quote_spanned!(blame.first=> move || #hook);
-        let body = blame.call(quote!(#core::hook::<#flavor, _, _>), closure);
-        let returned = blame.cover(quote!(impl #core::Hook));
-        Some(quote! {
-            #[inline]
-            fn #method(__resource: &mut #core::Resource<Self>) -> #returned {
-                #body
-            }
-        })
+    /// The statement that passes one hook to the builder. Errors in it point at the hook's path.
+    fn builder_call(&self, name: &str) -> Option<TokenStream> {
+        let Self { core, flavor, .. } = self;
+        let path = self.model.hook(name)?;
+        let blame = Blame::on(path);
+        let [config, resource] = ["__config", "__resource"].map(|it| argument(path, it));
+        let call = blame.call(quote!(#core::call_hook), quote!(#path, #config, #resource));
+        if name == "is_broken" {
+            return Some(
+                quote!(let __builder = __builder.__is_broken(|__config, __resource| #call);),
+            );
+        }
+        let started = blame.call(quote!(#core::start_hook::<#flavor, _, _>), call);
+        let option = self.option(name);
+        Some(quote!(let __builder = __builder.__hook(#option, |__config, __resource| #started);))
     }
 }
 
-/// `path(argument)`, with the argument shown at the path, so that a wrong signature is too.
-fn call(path: &ExprPath, argument: &str) -> TokenStream {
-    let span = Blame::on(path).last;
-    let argument = Ident::new(argument, Span::call_site().located_at(span));
-    quote_spanned!(span=> #path(#argument))
+fn call(path: &ExprPath, name: &str) -> TokenStream {
+    let argument = argument(path, name);
+    quote_spanned!(Blame::on(path).last=> #path(#argument))
+}
+
+/// An argument that is located at `path`, so that a wrong signature is reported there.
+fn argument(path: &ExprPath, name: &str) -> Ident {
+    Ident::new(name, Span::call_site().located_at(Blame::on(path).last))
 }

@@ -1,0 +1,90 @@
+//! A pool's type is named after its configuration, as in `Loan<DbConfig>`, so the engine reaches the
+//! connector through the configuration. Every item here only forwards to that connector.
+//!
+//! A configuration implements neither `Connector` trait. `Pool::builder` therefore refuses it,
+//! and only the derived pool, which applies its limits and hooks, can be built from it.
+
+use super::{Config, Drive, Failure, Resource};
+use crate::adapter::DriverPool;
+use crate::drive::Attempt;
+use crate::{ConfigError, Lend, PoolOption, Returned, Settings};
+
+#[diagnostic::do_not_recommend]
+impl<C: Config> Lend for C {
+    type Resource = Resource<C>;
+    type Error = Failure;
+
+    const RESET_UNDOES_SETUP: bool = C::Connector::RESET_UNDOES_SETUP;
+    const RESET_IS_SLOW: bool = C::Connector::RESET_IS_SLOW;
+    const DETECTS_BROKEN: bool = C::Connector::DETECTS_BROKEN;
+    const BRINGS_RESET: bool = C::Connector::BRINGS_RESET;
+    const RESET_HOOK_WAITS: bool = C::Connector::RESET_HOOK_WAITS;
+    const REFUSES: &'static [(PoolOption, &'static str)] = C::Connector::REFUSES;
+    const EXTRA_CONNECTIONS: usize = C::Connector::EXTRA_CONNECTIONS;
+
+    #[inline]
+    fn on_return(&self, resource: &mut Resource<C>) -> Returned {
+        self.pool_connector().on_return(resource)
+    }
+
+    fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
+        self.pool_connector_mut().configure(settings)
+    }
+
+    fn on_ready(&self, resource: &mut Resource<C>) {
+        self.pool_connector().on_ready(resource);
+    }
+
+    #[inline]
+    fn is_broken(&self, resource: &mut Resource<C>) -> bool {
+        self.pool_connector().is_broken(resource)
+    }
+
+    #[inline]
+    fn in_transaction(&self, resource: &Resource<C>) -> bool {
+        self.pool_connector().in_transaction(resource)
+    }
+
+    fn is_permanent(&self, error: &Failure) -> bool {
+        error.permanent
+    }
+
+    fn address(&self, resource: Option<&Resource<C>>) -> Option<String> {
+        self.pool_connector().address(resource)
+    }
+
+    fn check_budget(&self) -> Result<(), Failure> {
+        self.pool_connector().check_budget().map_err(Failure::new)
+    }
+
+    #[inline]
+    fn driver_pool(&self) -> Option<&dyn DriverPool> {
+        self.pool_connector().driver_pool()
+    }
+}
+
+/// Selects the [`Drive`] impl for configurations.
+pub struct Derived;
+
+#[diagnostic::do_not_recommend]
+impl<C: Config> Drive<Derived> for C {
+    fn drive_connect(&self) -> impl Attempt<C, Resource<C>> {
+        self.connect_hook()
+    }
+
+    fn drive_validate(&self, resource: &mut Resource<C>) -> impl Attempt<C, ()> {
+        async { (self.pool_connector().drive_validate(resource).await).map_err(Failure::new) }
+    }
+
+    fn drive_abort_work(&self, resource: &mut Resource<C>) -> impl Attempt<C, ()> {
+        async { (self.pool_connector().drive_abort_work(resource).await).map_err(Failure::new) }
+    }
+
+    fn drive_reset(&self, resource: &mut Resource<C>) -> impl Attempt<C, ()> {
+        async { (self.pool_connector().drive_reset(resource).await).map_err(Failure::new) }
+    }
+
+    fn drive_close(&self, resource: Resource<C>) -> impl Future<Output = ()> + Send {
+        self.pool_connector().drive_close(resource)
+    }
+}
