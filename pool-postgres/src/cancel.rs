@@ -1,31 +1,42 @@
-//! Stopping work on the server: a borrower's own, and what one left behind.
+//! Stopping work on the server: a borrower's own, and what a borrower abandoned.
 //!
-//! A cancel request names a session, not a query, and may arrive late. So a connection that one
-//! was sent for is lent again only if the request was seen to strike.
+//! A cancel request names a session, not a query, and may arrive late. So after one is sent, the
+//! connection is lent again only if the server reported that it cancelled a statement.
 
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use futures_util::future::{Either, join, select};
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, copy, sink};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::runtime::Handle;
-use tokio::time::timeout;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
 
 use crate::dial::Canceller;
 use crate::error::Cause;
 use crate::tap::{Activity, Death};
 use crate::{Connection, Error, ErrorKind};
 
-/// How long abandoned work may take to end by itself. A cancel costs the server a process.
-const GRACE: Duration = Duration::from_millis(50);
-/// How long a cancel may take to show, before it is taken to have missed.
-const EFFECT: Duration = Duration::from_millis(200);
-/// How long a server may say nothing to one who hangs up, before it is taken to be gone.
-const SILENCE: Duration = Duration::from_secs(1);
-/// How long cancels are sent to a session that will not end.
-const PERSISTENCE: Duration = Duration::from_secs(2);
+/// How long abandoned work may take to end by itself. A cancel request costs the server a process.
+const GRACE_PERIOD: Duration = Duration::from_millis(50);
+/// How long the server has to report a cancelled statement, before the request counts as missed.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(200);
+/// How often the tap is asked for that report.
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(5);
+/// How long the delivery of one of the pool's own cancel requests may take.
+const SEND_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the delivery of a user's cancel request may take.
+const USER_SEND_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a close waits for a session that is not known to be running anything.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The pause between the cancel requests for a session that is being closed.
+const CANCEL_INTERVAL: Duration = Duration::from_millis(100);
+/// A close gives up on a session that sends nothing after this many delivered cancel requests.
+const UNANSWERED_CANCELS: u32 = 20;
 
 /// Cancels the statement that one loan is running, from any task or thread.
 ///
@@ -50,22 +61,31 @@ pub struct CancelHandle {
     runtime: Handle,
 }
 
-/// Which loan's handles work, and whether one of them has been used.
+/// Which loan's handles work, and whether a cancel request could still reach the session.
 #[derive(Default)]
-pub(crate) struct CancelRights(Mutex<(u64, bool)>);
+pub(crate) struct CancelRights(Mutex<Rights>);
+
+#[derive(Default)]
+struct Rights {
+    loan: u64,
+    /// The cancel requests that were sent, and not seen to stop a statement.
+    unconfirmed: usize,
+}
 
 impl CancelRights {
-    /// Voids the loan's handles, and says whether one was used.
+    /// Disables the loan's handles. Returns true if a cancel request could hit the next loan.
     pub fn end_loan(&self) -> bool {
-        let (loan, used) = &mut *self.0.lock();
-        *loan += 1;
-        *used
+        let mut rights = self.0.lock();
+        rights.loan += 1;
+        rights.unconfirmed > 0
     }
 
-    fn exercise(&self, of_loan: u64) -> bool {
-        let (loan, used) = &mut *self.0.lock();
-        *used |= *loan == of_loan;
-        *loan == of_loan
+    /// Counts a cancel request for `loan`. Returns false if that loan has ended.
+    fn begin_request(&self, loan: u64) -> bool {
+        let mut rights = self.0.lock();
+        let is_current = rights.loan == loan;
+        rights.unconfirmed += usize::from(is_current);
+        is_current
     }
 }
 
@@ -81,11 +101,15 @@ impl CancelHandle {
     ///
     /// Once polled, the request is sent even if the future is dropped.
     pub async fn cancel(&self) -> Result<(), Error> {
-        if !self.rights.exercise(self.loan) {
+        self.send(USER_SEND_TIMEOUT).await
+    }
+
+    async fn send(&self, limit: Duration) -> Result<(), Error> {
+        if !self.rights.begin_request(self.loan) {
             return Ok(());
         }
         let canceller = self.canceller.clone();
-        let send = async move { timeout(5 * SILENCE, canceller.cancel()).await? };
+        let send = async move { timeout(limit, canceller.cancel()).await? };
         let sent = self.runtime.spawn(send).await;
         (sent.unwrap_or_else(|lost| Err(lost.into())))
             .map_err(|error| Error::caused_by(Cause::Cancel(error)))
@@ -103,81 +127,139 @@ impl Connection {
     pub fn cancel_handle(&self) -> CancelHandle {
         CancelHandle {
             rights: Arc::clone(&self.cancel_rights),
-            loan: self.cancel_rights.0.lock().0,
+            loan: self.cancel_rights.0.lock().loan,
             canceller: self.server.canceller.clone(),
             runtime: self.task.runtime.clone(),
         }
     }
 
-    /// Waits until all that the borrower sent has ended, and stops what is slow to.
+    /// The calls of this loan that have begun and not ended. One whose future was dropped never ends.
+    pub(crate) fn open_calls(&self) -> usize {
+        self.borrower.open_calls.load(Relaxed)
+    }
+
+    /// Stops counting dropped calls. The end of the loan still waits for their requests.
+    pub(crate) fn forget_open_calls(&self, count: usize) {
+        if count > 0 {
+            self.client();
+            self.borrower.open_calls.fetch_sub(count, Relaxed);
+        }
+    }
+
+    /// Stops the statements that the borrower abandoned, so that a rollback need not wait for them.
+    pub(crate) async fn stop_abandoned(&self) -> Result<(), Error> {
+        if self.open_calls() == 0 && self.link.tap.lock().activity() != Activity::Working {
+            return Ok(());
+        }
+        // The rollback is not sent yet, because a cancel request could hit it.
+        let mut ping = pin!(self.ping());
+        while !self.cancel_until(&mut ping).await? {}
+        Ok(())
+    }
+
+    /// Waits until all that the last borrower sent has ended, and cancels what is slow to end.
     pub(crate) async fn settle(&self) -> Result<(), Error> {
         let call = self.begin_call("")?;
-        let mut ended =
-            pin!(async { self.end(call, self.client.batch_execute(&self.marker).await) });
-        let (start, patience) = (Instant::now(), self.pool.patience.unwrap_or(Duration::MAX));
-        loop {
-            if let Ok(result) = timeout(GRACE, &mut ended).await {
-                return result;
-            }
-            let mut tap = self.link.tap.lock();
-            match tap.activity() {
-                Activity::Working => break,
-                Activity::Quiet if start.elapsed() > patience => {
-                    tap.die(Death::Silent);
-                    return Err(Error::new(ErrorKind::Connection, "the server fell silent"));
-                }
-                Activity::Quiet | Activity::Committing => {}
-            }
-        }
-        self.link.tap.lock().seen.cancelled = false;
-        let delivered = send_cancel(&self.server.canceller).await;
-        let stopped = delivered && matches!(timeout(EFFECT, ended).await, Ok(Ok(())));
-        if stopped && self.link.tap.lock().seen.cancelled {
+        let marker = async { self.end(call, self.client.batch_execute(&self.marker).await) };
+        if self.cancel_until(pin!(marker)).await? {
             return Ok(());
         }
         let text = "an abandoned statement was not seen to stop at its cancel request";
         Err(Error::new(ErrorKind::Connection, text))
     }
 
-    /// Ends when the server has ended the session, or has stopped answering. Closing the socket
-    /// would not do: the server notices only when it has finished what it runs.
+    /// Cancels each slow statement in front of `request`, and returns true when that has ended.
+    /// Returns false as soon as a cancel request misses.
+    async fn cancel_until(
+        &self,
+        mut request: impl Future<Output = Result<(), Error>> + Unpin,
+    ) -> Result<bool, Error> {
+        // Sleeps are added up, so that a pause of this process does not count as silence.
+        let mut silence = Duration::ZERO;
+        loop {
+            if let Either::Left((result, _)) = select(&mut request, self.sleep(GRACE_PERIOD)).await
+            {
+                return result.map(|()| true);
+            }
+            let activity = self.link.tap.lock().activity();
+            match activity {
+                Activity::Working if !self.cancel_statement().await => return Ok(false),
+                Activity::Working | Activity::Committing => {}
+                Activity::Quiet => silence += GRACE_PERIOD,
+            }
+            if self.pool.patience.is_some_and(|limit| silence > limit) {
+                self.link.tap.lock().die(Death::Silent);
+                return Err(Error::new(ErrorKind::Connection, "the server fell silent"));
+            }
+        }
+    }
+
+    /// Sends one cancel request. Returns true if the server reports that it stopped a statement.
+    async fn cancel_statement(&self) -> bool {
+        self.link.tap.lock().seen.cancelled = false;
+        if self.cancel_handle().send(SEND_TIMEOUT).await.is_err() {
+            return false;
+        }
+        let start = Instant::now();
+        while !self.link.tap.lock().seen.cancelled {
+            if start.elapsed() > CONFIRM_TIMEOUT {
+                return false;
+            }
+            let _ = self.sleep(CONFIRM_INTERVAL).await;
+        }
+        self.cancel_rights.0.lock().unconfirmed -= 1;
+        true
+    }
+
+    /// Sleeps on the connection's runtime, since the caller may have none.
+    fn sleep(&self, length: Duration) -> JoinHandle<()> {
+        self.task.runtime.spawn(async move { sleep(length).await })
+    }
+
+    /// Closes the connection, and returns when the server has ended the session. Closing the socket
+    /// is not enough, because the server notices that only after it has run all that it was sent.
+    ///
+    /// While the session commits, keeps answering, or cannot be sent a cancel request, this has no
+    /// time limit of its own. The pool gives it `reset_timeout`, and keeps the slot for that long.
     pub(crate) async fn hang_up(self) {
         self.task.abort.abort();
         let Ok(mut socket) = self.task.remains.await else {
             return;
         };
-        let (activity, farewell) = {
+        let (activity, is_silent, last_bytes) = {
             let mut tap = self.link.tap.lock();
-            if tap.seen.death == Some(Death::Silent) && tap.activity() == Activity::Quiet {
-                return;
-            }
-            (tap.activity(), tap.hang_up())
+            let is_silent = tap.seen.death == Some(Death::Silent);
+            (tap.activity(), is_silent, tap.hang_up())
         };
-        let mut gone = pin!(async {
+        let unanswered = AtomicU32::new(0);
+        let mut ended = pin!(async {
             let (mut replies, mut requests) = tokio::io::split(&mut socket);
-            let say = async {
-                requests.write_all(&farewell).await?;
+            let terminate = async {
+                requests.write_all(&last_bytes).await?;
                 requests.flush().await
             };
-            let _ = futures_util::future::join(say, copy(&mut replies, &mut sink())).await;
+            let discard_replies = async {
+                let mut buffer = vec![0; 8 * 1024];
+                while let Ok(1..) = replies.read(&mut buffer).await {
+                    unanswered.store(0, Relaxed);
+                }
+            };
+            let _ = join(terminate, discard_replies).await;
         });
         match activity {
-            Activity::Committing => gone.await,
-            Activity::Quiet => drop(timeout(SILENCE, gone).await),
-            // The cancel comes first, as a pooler forgets a client that has said farewell.
+            Activity::Committing => ended.await,
+            Activity::Quiet if is_silent => {}
+            Activity::Quiet => drop(timeout(CLOSE_TIMEOUT, ended).await),
             Activity::Working => {
-                let start = Instant::now();
-                while start.elapsed() < PERSISTENCE {
-                    let delivered = send_cancel(&self.server.canceller).await;
-                    if timeout(EFFECT, &mut gone).await.is_ok() || !delivered {
+                while unanswered.load(Relaxed) < UNANSWERED_CANCELS {
+                    // The cancel comes first, because a pooler forgets a client that has terminated.
+                    let sent = timeout(SEND_TIMEOUT, self.server.canceller.cancel()).await;
+                    unanswered.fetch_add(matches!(sent, Ok(Ok(()))).into(), Relaxed);
+                    if timeout(CANCEL_INTERVAL, &mut ended).await.is_ok() || is_silent {
                         return;
                     }
                 }
             }
         }
     }
-}
-
-async fn send_cancel(canceller: &Canceller) -> bool {
-    matches!(timeout(SILENCE, canceller.cancel()).await, Ok(Ok(())))
 }

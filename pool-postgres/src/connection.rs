@@ -75,7 +75,7 @@ impl Task {
 #[derive(Default)]
 pub(crate) struct Borrower {
     /// Calls that were begun and not seen to end. A dropped one stays counted.
-    open_calls: AtomicUsize,
+    pub open_calls: AtomicUsize,
     /// Whether requests were made that no call of ours waits for.
     unwatched: AtomicBool,
     /// Whether the latest request ends a [`Transaction`](crate::Transaction).
@@ -206,6 +206,7 @@ impl Connection {
             // The driver gave up by itself, so the server may still be at work.
             self.borrower.unwatched.store(true, Relaxed);
         }
+        let error = self.link.explain(error);
         let seen = &self.link.tap.lock().seen;
         let lost = |text: &str| Error::new(ErrorKind::Connection, text);
         let mut error = match &seen.death {
@@ -214,7 +215,7 @@ impl Connection {
             )),
             Some(Death::Silent) => lost("the connection was closed, as the server fell silent"),
             Some(Death::Garbled) => lost("the connection was closed, as it broke the protocol"),
-            Some(Death::Closed) | None => error.into(),
+            Some(Death::Closed) | None => error,
         };
         error.never_ran =
             (seen.death.is_some() || self.client.is_closed()) && seen.runs <= call.runs_before;

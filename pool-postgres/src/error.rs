@@ -45,6 +45,8 @@ pub struct Error {
 pub(crate) enum Cause {
     Pool(pool_core::Error),
     Driver(tokio_postgres::Error),
+    /// The error with which the server ended the session while no request was in flight.
+    Fatal(DbError),
     Dial(DialError),
     OverBudget(OverBudget),
     Cancel(io::Error),
@@ -70,7 +72,9 @@ impl Error {
             Cause::Other(kind, _) => *kind,
             _ if self.as_db_error().is_some() => ErrorKind::Server,
             Cause::Driver(error) if !error.is_closed() => ErrorKind::Driver,
-            Cause::Driver(_) | Cause::Dial(_) | Cause::Cancel(_) => ErrorKind::Connection,
+            Cause::Driver(_) | Cause::Fatal(_) | Cause::Dial(_) | Cause::Cancel(_) => {
+                ErrorKind::Connection
+            }
             Cause::OverBudget(_) => ErrorKind::Refused,
         }
     }
@@ -84,6 +88,7 @@ impl Error {
     pub fn as_db_error(&self) -> Option<&DbError> {
         match &*self.cause {
             Cause::Driver(error) => error.as_db_error(),
+            Cause::Fatal(error) => Some(error),
             Cause::Dial(error) => error.as_db_error(),
             Cause::Pool(error) => {
                 let connect = std::error::Error::source(error)?;
@@ -129,17 +134,11 @@ impl fmt::Display for Error {
         match &*self.cause {
             // The driver's own text leaves out the cause, and for the server's is just "db error".
             Cause::Driver(error) => match (error.as_db_error(), std::error::Error::source(error)) {
-                (Some(server), _) => {
-                    write!(
-                        f,
-                        "{} (SQLSTATE {})",
-                        server.message(),
-                        server.code().code()
-                    )
-                }
+                (Some(server), _) => write_server_error(f, server),
                 (None, Some(cause)) => write!(f, "{error}: {cause}"),
                 (None, None) => error.fmt(f),
             },
+            Cause::Fatal(error) => write_server_error(f, error),
             Cause::Pool(error) => error.fmt(f),
             Cause::Dial(error) => error.fmt(f),
             Cause::OverBudget(error) => error.fmt(f),
@@ -147,6 +146,10 @@ impl fmt::Display for Error {
             Cause::Other(_, text) => f.write_str(text),
         }
     }
+}
+
+fn write_server_error(f: &mut fmt::Formatter<'_>, error: &DbError) -> fmt::Result {
+    write!(f, "{} (SQLSTATE {})", error.message(), error.code().code())
 }
 
 /// `unwrap` and `main` print this form, so it is the one to read.
@@ -161,6 +164,7 @@ impl std::error::Error for Error {
         match &*self.cause {
             Cause::Pool(error) => error.source(),
             Cause::Driver(error) => error.source(),
+            Cause::Fatal(error) => Some(error),
             Cause::Dial(error) => error.source(),
             Cause::OverBudget(_) | Cause::Cancel(_) | Cause::Other(..) => None,
         }

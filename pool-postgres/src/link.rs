@@ -12,9 +12,12 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
+use tokio_postgres::error::DbError;
 use tokio_postgres::{AsyncMessage, Notification};
 
+use crate::Error;
 use crate::dial::{self, Socket};
+use crate::error::Cause;
 use crate::tap::{Death, Tap, Wait};
 
 /// A reset waits for a request to share its write with for between one and two of these.
@@ -24,11 +27,29 @@ const READ_SIZE: usize = 128 * 1024;
 /// The backlog at which the driver has to wait.
 const WRITE_LIMIT: usize = 64 * 1024;
 
-/// What a connection shares with its task. Neither lock is held during I/O.
+/// A wait for a reply is timed in this many steps, each of which starts when the previous one has
+/// ended. If this process is suspended, that uses up one step, and the socket is read before the
+/// next one ends. A single timer would blame the server for the pause.
+pub(crate) const STEPS: u32 = 8;
+
+/// What a connection shares with its task.
 pub(crate) struct Link {
     pub tap: Mutex<Tap>,
     /// Where notifications go. Without one they are dropped.
     pub listener: Mutex<Option<mpsc::Sender<Notification>>>,
+    /// The error with which the server ended the session, if no request was there to receive it.
+    /// It is locked while the driver is polled, so a call that sees the driver close finds it set.
+    fatal_error: Mutex<Option<DbError>>,
+}
+
+impl Link {
+    /// Replaces the driver's "connection closed" with the server's reason, if it gave one.
+    pub fn explain(&self, error: tokio_postgres::Error) -> Error {
+        match error.is_closed().then(|| self.fatal_error.lock().clone()) {
+            Some(Some(fatal)) => Error::caused_by(Cause::Fatal(fatal)),
+            _ => error.into(),
+        }
+    }
 }
 
 /// The socket as the driver sees it.
@@ -45,6 +66,7 @@ impl Tapped {
         let link = Arc::new(Link {
             tap: Mutex::new(Tap::new(marker)),
             listener: Mutex::new(None),
+            fatal_error: Mutex::new(None),
         });
         let (heir, remains) = oneshot::channel();
         let stream = Self {
@@ -163,12 +185,18 @@ pub(crate) async fn drive(
     let mut timer = Timer {
         sleep: pin!(tokio::time::sleep(Duration::ZERO)),
         set_for: None,
+        steps_left: 0,
         patience,
     };
     let mut poll = |context: &mut Context<'_>| loop {
+        let mut fatal_error = link.fatal_error.lock();
         if let Poll::Ready(message) = connection.poll_message(context) {
+            if let Some(Err(error)) = &message {
+                *fatal_error = error.as_db_error().cloned();
+            }
             return Poll::Ready(message);
         }
+        drop(fatal_error);
         let mut tap = link.tap.lock();
         if !tap.take_answered() {
             let wait = tap.next_wait();
@@ -197,29 +225,42 @@ pub(crate) async fn drive(
 struct Timer<'a> {
     sleep: Pin<&'a mut Sleep>,
     set_for: Option<Wait>,
+    steps_left: u32,
     patience: Option<Duration>,
 }
 
 impl Timer<'_> {
     fn poll(&mut self, wait: Option<Wait>, context: &mut Context<'_>) -> Poll<Wait> {
         if !matches!(self.set_for, Some(Wait::Request(_))) && self.set_for != wait {
-            let length = match wait {
-                Some(Wait::Request(_)) => Some(HOLD),
-                Some(Wait::Reply(_)) => self.patience,
-                None => None,
+            self.set_for = wait;
+            self.steps_left = match wait {
+                Some(Wait::Reply(_)) => STEPS,
+                _ => 1,
             };
-            // Not tokio's clock: a caller who polls this may have paused its own.
-            let deadline = length.and_then(|length| Instant::now().checked_add(length));
-            self.set_for = deadline.and(wait);
-            if let Some(deadline) = deadline {
-                self.sleep.as_mut().reset(deadline.into());
-            }
+            self.start_step();
         }
-        let Some(wait) = self.set_for else {
-            return Poll::Pending;
+        while let Some(wait) = self.set_for {
+            ready!(self.sleep.as_mut().poll(context));
+            if self.steps_left == 0 {
+                self.set_for = None;
+                return Poll::Ready(wait);
+            }
+            self.start_step();
+        }
+        Poll::Pending
+    }
+
+    fn start_step(&mut self) {
+        self.steps_left -= 1;
+        let length = match self.set_for {
+            Some(Wait::Request(_)) => Some(HOLD),
+            Some(Wait::Reply(_)) => self.patience.map(|timeout| timeout / STEPS),
+            None => None,
         };
-        ready!(self.sleep.as_mut().poll(context));
-        self.set_for = None;
-        Poll::Ready(wait)
+        // This is not tokio's clock, because a caller who polls this may have paused its own.
+        match length.and_then(|length| Instant::now().checked_add(length)) {
+            Some(deadline) => self.sleep.as_mut().reset(deadline.into()),
+            None => self.set_for = None,
+        }
     }
 }

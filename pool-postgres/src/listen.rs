@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_postgres::Notification;
 
+use crate::link::STEPS;
 use crate::target::Site;
 use crate::{Blocking, Connection, Error, ErrorKind};
 
@@ -164,13 +165,23 @@ async fn until_lost(connection: &Connection, unread: &mpsc::WeakSender<Notificat
     let patience = connection.pool.patience.unwrap_or(Duration::MAX);
     loop {
         sleep(HEARTBEAT).await;
-        let answered = matches!(timeout(patience, connection.ping()).await, Ok(Ok(())));
+        let answered = answers_ping(connection, patience).await;
         // The answer may be stuck behind notifications that a slow reader has yet to take.
         let behind = unread.upgrade().is_some_and(|it| it.capacity() < UNREAD);
         if !behind && (!answered || connection.is_spent(&connection.link.tap.lock().seen)) {
             return;
         }
     }
+}
+
+async fn answers_ping(connection: &Connection, limit: Duration) -> bool {
+    let mut ping = pin!(connection.ping());
+    for _ in 0..STEPS {
+        if let Ok(result) = timeout(limit / STEPS, &mut ping).await {
+            return result.is_ok();
+        }
+    }
+    false
 }
 
 impl Stream for Listener {

@@ -10,7 +10,7 @@ use pool_core::{Lend, Lender, Source};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-use crate::target::{Held, check_committed};
+use crate::target::{Held, check_committed, check_lasting};
 use crate::{
     Blocking, Connection, CopyIn, CopyOut, Error, ErrorKind, Listener, Modes, Rows, Target,
     Transaction, dial,
@@ -100,6 +100,7 @@ pub trait Query: Sync {
     #[track_caller]
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
         self.target().run(move |held| async move {
+            check_lasting(&held, sql)?;
             held.batch(sql).await?;
             check_committed(&held)
         })
@@ -153,6 +154,7 @@ async fn each_row(
     params: &Params<'_>,
     mut take: impl FnMut(Row),
 ) -> Result<u64, Error> {
+    check_lasting(&held, sql)?;
     let (call, rows) = held.start(sql, params).await?;
     let mut rows = pin!(rows);
     let read = async {

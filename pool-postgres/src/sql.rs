@@ -2,6 +2,10 @@
 //!
 //! Nothing here decides whether a session is reset, since SQL can hide any effect in a function.
 
+mod session_only;
+
+pub(crate) use session_only::refusal_on_pool;
+
 /// What a piece of SQL is for, as far as the tap must know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Purpose {

@@ -11,7 +11,7 @@ use futures_util::{SinkExt, Stream, StreamExt};
 use tokio_postgres::{CopyInSink, Row};
 
 use crate::connection::Call;
-use crate::target::{Held, check_committed};
+use crate::target::{Held, check_committed, check_lasting};
 use crate::{Error, Params};
 
 /// The rows of [`Query::query_stream`](crate::Query::query_stream).
@@ -24,15 +24,21 @@ pub type CopyOut<'a> = Incoming<'a, Bytes>;
 struct Exclusive<'a> {
     held: Held<'a>,
     call: Call,
+    ended: bool,
 }
 
 impl<'a> Exclusive<'a> {
     fn new(held: Held<'a>, call: Call) -> Self {
         held.borrower.streaming.store(true, Relaxed);
-        Self { held, call }
+        Self {
+            held,
+            call,
+            ended: false,
+        }
     }
 
-    fn end<T>(self, result: Result<T, tokio_postgres::Error>) -> Result<T, Error> {
+    fn end<T>(mut self, result: Result<T, tokio_postgres::Error>) -> Result<T, Error> {
+        self.ended = true;
         let value = self.held.end(self.call, result)?;
         check_committed(&self.held)?;
         Ok(value)
@@ -42,6 +48,10 @@ impl<'a> Exclusive<'a> {
 impl Drop for Exclusive<'_> {
     fn drop(&mut self) {
         self.held.borrower.streaming.store(false, Relaxed);
+        // Dropping a stream early is deliberate, so it does not keep a transaction from committing.
+        if !self.ended {
+            self.held.forget_open_calls(1);
+        }
     }
 }
 
@@ -72,6 +82,7 @@ impl<'a> Rows<'a> {
         sql: &str,
         params: &Params<'_>,
     ) -> Result<Self, Error> {
+        check_lasting(&held, sql)?;
         let (call, rows) = held.start(sql, params).await?;
         Ok(Self::new(rows.boxed(), held, call))
     }
@@ -111,7 +122,7 @@ impl<T> Stream for Incoming<'_, T> {
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self {
             items,
-            call: Some(Exclusive { held, call }),
+            call: Some(Exclusive { held, call, .. }),
         } = &mut *self
         else {
             return Poll::Ready(None);

@@ -33,6 +33,17 @@ impl CallError for Error {
     }
 }
 
+/// Refuses a call on a pool whose only effect the reset would undo at once.
+pub(crate) fn check_lasting(held: &Held<'_>, sql: &str) -> Result<(), Error> {
+    if held.is_loan()
+        && held.pool.resets
+        && let Some(refusal) = crate::sql::refusal_on_pool(sql)
+    {
+        return Err(Error::new(ErrorKind::Refused, refusal));
+    }
+    Ok(())
+}
+
 /// Fails a call that succeeded, if returning its loan will undo it.
 pub(crate) fn check_committed(held: &Held<'_>) -> Result<(), Error> {
     if held.is_loan() && held.in_transaction() {

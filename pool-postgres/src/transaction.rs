@@ -88,6 +88,9 @@ pub struct Transaction<'a> {
     depth: usize,
     /// Whether its end has been sent.
     ended: bool,
+    /// The connection's open calls at the start. Any more at the end were abandoned in this
+    /// transaction.
+    open_calls: usize,
 }
 
 impl Connection {
@@ -146,6 +149,7 @@ impl<'a> Transaction<'a> {
 
     fn new(held: Held<'a>, depth: usize) -> Self {
         Self {
+            open_calls: held.open_calls(),
             held,
             depth,
             ended: false,
@@ -155,7 +159,9 @@ impl<'a> Transaction<'a> {
     async fn open(held: Held<'a>, depth: usize, sql: &str) -> Result<Self, Error> {
         let call = held.begin_call(sql)?;
         // Made first, so that it rolls back if this future is dropped.
-        let transaction = Self::new(held, depth);
+        let mut transaction = Self::new(held, depth);
+        // The call that opens the transaction is not one of those before it.
+        transaction.open_calls -= 1;
         transaction.end_with_batch(call, sql).await?;
         Ok(transaction)
     }
@@ -178,10 +184,20 @@ impl<'a> Transaction<'a> {
     /// If the server rolls back instead, as it does after any statement in the transaction has
     /// failed (SQLSTATE 25P02). After [`ErrorKind::Connection`] the outcome is unknown.
     ///
+    /// If the future of one of its statements was dropped, as by a timeout, nobody knows what that
+    /// statement wrote. The transaction is then rolled back, with [`ErrorKind::Refused`].
+    ///
     /// # Cancel safety
     ///
     /// Once polled, the commit goes on and is never cancelled.
     pub async fn commit(mut self) -> Result<(), Error> {
+        if self.abandoned_calls() > 0 {
+            self.rollback().await?;
+            let text = "a statement was abandoned before its result was known, so the transaction \
+                        was rolled back and not committed; to go on after a timeout, run the \
+                        statement in a savepoint";
+            return Err(Error::new(ErrorKind::Refused, text));
+        }
         if self.depth == 0 {
             return self.finish("COMMIT").await;
         }
@@ -191,13 +207,20 @@ impl<'a> Transaction<'a> {
         released
     }
 
-    /// Rolls back, and waits for that. Dropping the transaction does the same without waiting.
+    /// Rolls back, and waits for that. An abandoned statement that still runs is cancelled first.
+    /// Dropping the transaction also rolls back, without waiting.
     ///
     /// # Errors
     ///
     /// If the connection is lost, in which case the server rolls back by itself.
     pub async fn rollback(mut self) -> Result<(), Error> {
+        self.stop_abandoned().await?;
+        self.forget_open_calls(self.abandoned_calls());
         self.finish(&self.rollback_sql()).await
+    }
+
+    fn abandoned_calls(&self) -> usize {
+        self.held.open_calls() - self.open_calls
     }
 
     async fn finish(&mut self, sql: &str) -> Result<(), Error> {
@@ -232,6 +255,7 @@ impl Drop for Transaction<'_> {
         if !self.ended {
             // Through `client`, which notes that nobody waits for this request.
             self.client();
+            self.forget_open_calls(self.abandoned_calls());
             self.enqueue(&self.rollback_sql());
             self.mark_ended();
         }

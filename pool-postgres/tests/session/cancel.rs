@@ -5,10 +5,11 @@ use std::time::Duration;
 use pinjam::postgres::{Error, SqlState};
 use pinjam::prelude::*;
 use testkit::postgres::is_cancel_request;
-use testkit::wait_until;
+use testkit::{Arrivals, wait_until};
 
 use crate::{
-    Database, SLEEPING, abandon_when, assert_under, count_sessions, ids, pid, timed, value,
+    Database, SLEEPING, abandon_when, assert_under, count_sessions, ids, pid, poll_times, timed,
+    value,
 };
 
 const SLEEP: &str = "select pg_sleep(600)";
@@ -150,4 +151,55 @@ async fn a_handle_cancels_its_own_loan_and_no_later_one() {
     assert_eq!(slept.unwrap_err().code(), Some(&SqlState::QUERY_CANCELED));
     drop(conn);
     assert_ne!(pid(&db).await, first);
+}
+
+#[tokio::test]
+async fn an_abandoned_do_block_is_stopped_and_keeps_what_it_had_committed() {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    let block = "do $$ begin insert into t values (1); commit; \
+                 insert into t values (2); perform pg_sleep(600); end $$";
+    abandon_when(db.batch_execute(block), || database.sessions(SLEEPING) == 1).await;
+    assert_eq!(ids(&db).await, [1]);
+    assert_eq!(database.sessions(SLEEPING), 0);
+}
+
+#[tokio::test]
+async fn the_slot_is_kept_until_every_abandoned_statement_has_stopped() {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    for discarded in [false, true] {
+        let conn = db.acquire().await.unwrap();
+        pid(&conn).await;
+        for id in 0..20 {
+            let insert = format!("insert into t select {id} from pg_sleep(600)");
+            poll_times(1, conn.batch_execute(&insert)).await;
+        }
+        database.wait_for_sessions(SLEEPING, 1);
+        match discarded {
+            true => conn.discard(),
+            false => drop(conn),
+        }
+        assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 0);
+        assert_eq!(database.sessions(SLEEPING), 0);
+    }
+}
+
+#[tokio::test]
+async fn the_slot_is_kept_while_a_cancel_cannot_be_sent() {
+    let database = Database::new();
+    let (proxy, _) = database.proxied(1);
+    let db = crate::builder(database.connector_at(proxy.port()), 1);
+    let db = db.build().unwrap();
+    abandon_when(db.execute(SLEEP, &[]), || {
+        let sleeps = database.sessions(SLEEPING) == 1;
+        if sleeps {
+            proxy.set_arrivals(Arrivals::Refuse);
+        }
+        sleeps
+    })
+    .await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    proxy.set_arrivals(Arrivals::Forward);
+    assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 0);
 }

@@ -100,7 +100,8 @@ async fn statements_made_or_dropped_in_sql_retire_the_connection() {
 #[tokio::test]
 async fn a_failure_of_the_next_query_does_not_undo_the_reset() {
     let db = Database::new().pool(1);
-    db.batch_execute("set work_mem = '77MB'").await.unwrap();
+    let set = "set work_mem = '77MB'; select";
+    db.batch_execute(set).await.unwrap();
     let conn = db.acquire().await.unwrap();
     conn.batch_execute("select 1/0").await.unwrap_err();
     assert_ne!(text(&conn, "show work_mem").await, "77MB");
@@ -133,7 +134,7 @@ async fn the_pools_own_settings_survive() {
         "set role none; set search_path = c; set statement_timeout = 0; set application_name = x",
         "set session authorization pg_read_all_data",
     ] {
-        db.batch_execute(change).await.unwrap();
+        (db.acquire().await.unwrap().batch_execute(change).await).unwrap();
         assert_eq!(text(&db, probe).await, baseline);
     }
 }

@@ -1,5 +1,6 @@
 //! Servers that die, fall silent or are demoted.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use pinjam::postgres::{ErrorKind, Modes, Postgres, SqlState};
@@ -227,7 +228,7 @@ async fn read_only_by_choice_is_no_failover() {
         .build()
         .unwrap();
     replica
-        .batch_execute("set default_transaction_read_only = off")
+        .batch_execute("set default_transaction_read_only = off; select")
         .await
         .unwrap();
     for _ in 0..2 {
@@ -245,4 +246,64 @@ async fn when_close_returns_the_sessions_are_gone() {
     db.close(Duration::from_secs(60)).await.unwrap();
     assert_eq!(database.sessions("true"), 0);
     wait_until("the sockets are closed", || proxy.open() == 0);
+}
+
+#[tokio::test]
+async fn the_error_with_which_the_server_ends_an_idle_session_reaches_the_next_call() {
+    let database = Database::new();
+    let limit = "set local idle_in_transaction_session_timeout = '10ms'";
+    let tx = database.pool(1).begin().await.unwrap();
+    tx.batch_execute(limit).await.unwrap();
+    database.wait_for_sessions("true", 0);
+    let query = tx.execute("select", &[]).await.unwrap_err();
+    for error in [query, tx.commit().await.unwrap_err()] {
+        let expected = SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT;
+        assert_eq!(error.code(), Some(&expected), "{error}");
+    }
+}
+
+/// The test runs itself again as the client, since it has to stop a whole process.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_was_stopped_does_not_take_the_server_for_silent() {
+    const URL: &str = "PINJAM_TEST_STOPPED_CLIENT_URL";
+    if let Ok(url) = std::env::var(URL) {
+        let db = Pool::builder(url.parse::<Postgres>().unwrap());
+        let db = db.acquire_timeout(crate::PATIENCE).build().unwrap();
+        let insert = "insert into log select where not exists (select from stop)";
+        let writer = async |_| {
+            // The pause lets the reset go alone, so that the next insert has a probe in front.
+            while db.execute(insert, &[]).await.unwrap() == 1 {
+                tokio::time::sleep(Duration::from_millis(40)).await;
+            }
+        };
+        futures_util::future::join_all((0..8).map(writer)).await;
+        return;
+    }
+
+    let database = Database::new();
+    database.sql("create table log (); create table stop ()");
+    let proxy = Proxy::start(PostgresServer::shared().port());
+    proxy.set_delay(Duration::from_millis(20));
+    let mut client = Command::new(std::env::current_exe().unwrap())
+        .arg("a_client_that_was_stopped")
+        .env(URL, url(proxy.port(), &database.0))
+        .spawn()
+        .unwrap();
+    let id = client.id();
+    let signal = |name: &str| {
+        testkit::run(Command::new("sh").args(["-c", &format!("kill -{name} {id}")]));
+    };
+    for _ in 0..3 {
+        database.sql("delete from log");
+        wait_until("the client is writing", || {
+            database.sql("select count(*) > 50 from log") == "t"
+                || client.try_wait().unwrap().is_some()
+        });
+        assert_eq!(client.try_wait().unwrap(), None, "an insert failed");
+        signal("STOP");
+        std::thread::sleep(Duration::from_millis(2_500));
+        signal("CONT");
+    }
+    database.sql("insert into stop default values");
+    assert!(client.wait().unwrap().success());
 }

@@ -79,7 +79,7 @@ async fn a_pooler_declared_to_keep_sessions_gets_the_full_reset() -> Result<(), 
         .connector_at(bouncer.port())
         .pooler(Pooler::Session);
     let db = builder(connector, 1).build().unwrap();
-    db.batch_execute("set work_mem = '77MB'").await?;
+    db.batch_execute("set work_mem = '77MB'; select").await?;
     assert_ne!(text(&db, "show work_mem").await, "77MB");
     assert_eq!(db.stats().created, 1);
     Ok(())

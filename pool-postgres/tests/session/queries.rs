@@ -282,3 +282,34 @@ async fn a_detached_connection_outlives_its_pool() {
     drop(conn);
     database.wait_for_sessions("true", 0);
 }
+
+#[tokio::test]
+async fn a_call_on_a_pool_that_only_changes_the_session_is_refused() -> Result<(), Error> {
+    let database = Database::new();
+    let db = database.pool(1);
+    let kept = builder(database.connector(), 1).no_reset().build().unwrap();
+    for (sql, remedy) in [
+        ("select pg_try_advisory_lock(1)", "pg_advisory_xact_lock"),
+        ("SET search_path = app", "SET LOCAL"),
+        ("select set_config('app.id', '7', false)", "SET LOCAL"),
+        ("listen news", "`listen`"),
+        ("create temp table scratch (id int)", "`acquire`"),
+    ] {
+        let errors = [
+            db.query(sql, &[]).await.unwrap_err(),
+            db.batch_execute(sql).await.unwrap_err(),
+            db.query_stream(sql, &[]).await.unwrap_err(),
+            db.blocking().execute(sql, &[]).unwrap_err(),
+        ];
+        for error in errors {
+            assert_eq!(error.kind(), ErrorKind::Refused, "{sql}");
+            assert!(error.to_string().contains(remedy), "{error}");
+        }
+        db.acquire().await?.execute(sql, &[]).await?;
+        kept.execute(sql, &[]).await?;
+    }
+    db.batch_execute("create schema app; set search_path = app; create table t as select 7")
+        .await?;
+    assert_eq!(value::<i32>(&db, "select * from app.t").await, 7);
+    Ok(())
+}

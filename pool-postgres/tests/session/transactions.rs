@@ -6,7 +6,10 @@ use pinjam::postgres::{Error, ErrorKind, Isolation, Modes, SqlState, Transaction
 use pinjam::prelude::*;
 
 use crate::clean::SPOIL_RESET;
-use crate::{Database, Db, ids, pid, poll_times, round_trips_when_busy, text, value};
+use crate::{
+    Database, Db, PATIENCE, SLEEPING, abandon_when, ids, pid, poll_times, round_trips_when_busy,
+    text, value,
+};
 
 #[tokio::test]
 async fn only_what_is_committed_stays() -> Result<(), Error> {
@@ -181,4 +184,66 @@ async fn a_begin_dropped_at_any_point_leaves_no_transaction() {
             .unwrap();
         assert!(value::<bool>(&conn, OUTSIDE).await);
     }
+}
+
+async fn abandon_insert(database: &Database, tx: &Transaction<'_>, seconds: u32) {
+    let insert = format!("insert into t select 9 from pg_sleep({seconds})");
+    abandon_when(tx.execute(&insert, &[]), || {
+        database.sessions(SLEEPING) == 1
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_rollback_stops_an_abandoned_statement() -> Result<(), Error> {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    let tx = db.begin().await?;
+    abandon_insert(&database, &tx, 600).await;
+    let rollback = tokio::time::timeout(PATIENCE / 3, tx.rollback()).await;
+    rollback.expect("it does not wait for the statement")?;
+
+    let mut tx = db.begin().await?;
+    tx.execute("insert into t values (1)", &[]).await?;
+    let savepoint = tx.savepoint().await?;
+    abandon_insert(&database, &savepoint, 600).await;
+    // A thread has no runtime to keep the time.
+    let rollback = std::thread::scope(|scope| {
+        let thread = scope.spawn(|| pinjam::block_on(savepoint.rollback()));
+        thread.join().unwrap()
+    });
+    rollback?;
+    tx.commit().await?;
+    assert_eq!(ids(&db).await, [1]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_commit_is_refused_after_an_abandoned_statement() -> Result<(), Error> {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    for waits_for_it in [false, true] {
+        let mut tx = db.begin().await?;
+        tx.execute("insert into t values (1)", &[]).await?;
+        abandon_insert(&database, &tx, 2).await;
+        if waits_for_it {
+            tx.savepoint().await?.rollback().await?;
+        }
+        let error = tx.commit().await.unwrap_err();
+        assert!(error.to_string().contains("abandoned"), "{error}");
+        assert_eq!(ids(&db).await, [0; 0]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_stream_that_is_dropped_early_does_not_prevent_the_commit() -> Result<(), Error> {
+    let db = Database::with_table().pool(1);
+    let tx = db.begin().await?;
+    tx.execute("insert into t values (1)", &[]).await?;
+    let series = "select generate_series(1, 10000)";
+    tx.query_stream(series, &[]).await?.next().await.unwrap()?;
+    tx.commit().await?;
+    assert_eq!(ids(&db).await, [1]);
+    Ok(())
 }
