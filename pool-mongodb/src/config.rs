@@ -190,9 +190,6 @@ impl MongoDb {
             Some(connect_timeout(limits)),
             "connect_timeout",
         )?;
-        // The other wait inside the driver: for a suitable server, as during an election.
-        let patience = limits.acquire_timeout.duration();
-        options.server_selection_timeout = options.server_selection_timeout.or(patience);
         Ok(options)
     }
 }
@@ -238,6 +235,7 @@ impl FromStr for MongoDb {
         let scheme = scheme.to_ascii_lowercase();
         let parse = |login: &str| ConnectionString::parse(format!("{scheme}://{login}{rest}"));
         let url = parse("")
+            .and_then(validate)
             .map_err(|error| ConfigError::new(format!("bad MongoDB URL: {}", error.kind)))?;
         Ok(Self {
             url,
@@ -246,6 +244,18 @@ impl FromStr for MongoDb {
             shared: None,
         })
     }
+}
+
+/// Makes the checks that the driver would otherwise leave until each connect, such as its refusal
+/// of `socketTimeoutMS`.
+fn validate(url: ConnectionString) -> mongodb::error::Result<ConnectionString> {
+    let mut offline = url.clone();
+    if let HostInfo::DnsRecord(host) = offline.host_info {
+        // With a plain host in place of the SRV name, the driver does no I/O here.
+        offline.host_info =
+            HostInfo::HostIdentifiers(vec![ServerAddress::Tcp { host, port: None }]);
+    }
+    pool_core::block_on(ClientOptions::parse(offline).into_future()).map(|_| url)
 }
 
 pool_core::deserialize_from_str!(MongoDb, "a MongoDB URL");

@@ -120,10 +120,15 @@ impl Link {
         }
     }
 
-    /// A bare command goes to the primary, whatever the client prefers.
+    /// Where the pool's own commands go. Any member will do, so that loans go on during an
+    /// election. The borrower's command then waits in the driver for the new primary.
     fn criteria(&self) -> SelectionCriteria {
-        let preferred = self.client.selection_criteria().cloned();
-        preferred.unwrap_or(ReadPreference::Primary.into())
+        match self.client.selection_criteria() {
+            None | Some(SelectionCriteria::ReadPreference(ReadPreference::Primary)) => {
+                ReadPreference::PrimaryPreferred { options: None }.into()
+            }
+            Some(chosen) => chosen.clone(),
+        }
     }
 }
 

@@ -50,6 +50,35 @@ fn a_connect_timeout_in_the_url_must_agree_with_the_pools() {
 }
 
 #[test]
+fn a_url_that_could_never_connect_is_a_configuration_error() {
+    for (url, cause) in [
+        (
+            "mongodb://localhost/?socketTimeoutMS=5000",
+            "socketTimeoutMS",
+        ),
+        (
+            "mongodb+srv://db.example.invalid/?SOCKETTIMEOUTMS=0",
+            "socketTimeoutMS",
+        ),
+        (
+            "mongodb://localhost/?heartbeatFrequencyMS=100",
+            "at least 500ms",
+        ),
+        (
+            "mongodb://localhost:1,localhost:2/?directConnection=true",
+            "directConnection",
+        ),
+        ("mongodb://localhost/?w=0&journal=true", "w=0"),
+    ] {
+        let error = refusal(url);
+        assert!(error.contains(cause), "{error}");
+    }
+    "mongodb+srv://db.example.invalid/"
+        .parse::<MongoDb>()
+        .unwrap();
+}
+
+#[test]
 fn serde_reads_a_url() {
     use serde::de::value::{Error, StrDeserializer};
     let read = |url| serde::Deserialize::deserialize(StrDeserializer::<Error>::new(url));

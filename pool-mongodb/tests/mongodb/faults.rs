@@ -45,12 +45,10 @@ async fn in_an_outage_callers_wait_in_our_queue_and_are_served_after_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn acquire_timeout_also_bounds_a_commands_wait_for_a_server() {
-    let (builder, proxy) = proxied();
-    let pool = builder
-        .acquire_timeout(Duration::from_secs(1))
-        .build()
-        .unwrap();
+async fn the_url_can_bound_a_commands_wait_for_a_server() {
+    let proxy = testkit::Proxy::start(MongoServer::shared().port());
+    let url = url(proxy.port(), "test?serverSelectionTimeoutMS=1000");
+    let pool = builder(&url).build().unwrap();
     let mongo = pool.acquire_within(crate::support::PATIENCE).await.unwrap();
     proxy.set_arrivals(Arrivals::Refuse);
     proxy.cut();
