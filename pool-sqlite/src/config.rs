@@ -67,7 +67,8 @@ impl Sqlite {
     }
 
     /// Sets a pragma on every connection. These run in the order given, before the defaults, and
-    /// replace a default of the same name. A name that SQLite does not know fails the connect.
+    /// replace a default of the same name. The connect fails if SQLite does not know the name, or
+    /// if the pragma does not read back as it was asked for.
     #[must_use]
     pub fn pragma(mut self, name: &str, value: impl ToString) -> Self {
         let name = name.trim().to_ascii_lowercase();

@@ -3,26 +3,27 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use pool_core::blocking::Connector;
 use pool_core::{ConfigError, Lend, Returned, Settings};
-use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior, ffi};
+use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::config::Mode;
 use crate::crew::Crew;
-use crate::error::failure;
+use crate::wal::{self, Checkpoints};
 use crate::writers::Writers;
-use crate::{Connection, Error, Session, Sqlite};
+use crate::{Connection, Error, Session, Sqlite, baseline, pragma, url};
 
 /// What the connections of one pool share.
 pub(crate) struct Database {
     /// What SQLite is told to open.
     uri: PathBuf,
     mode: Mode,
-    reset: bool,
+    pub in_memory: bool,
+    pub reset: bool,
+    pub checkpoints: Arc<Checkpoints>,
     pub writers: Arc<Writers>,
     crew: Arc<Crew>,
     /// A database in memory vanishes with its last connection, so this one is never lent or closed.
@@ -42,7 +43,9 @@ impl Lend for Sqlite {
         self.database = Some(Arc::new(Database {
             uri: self.uri()?,
             mode: if read_only { Mode::ReadOnly } else { self.mode },
+            in_memory: self.path.is_none(),
             reset: settings.reset,
+            checkpoints: Arc::default(),
             writers: Arc::new(Writers::new(settings)?),
             crew: Arc::default(),
             keeper: Mutex::default(),
@@ -51,7 +54,9 @@ impl Lend for Sqlite {
     }
 
     fn on_ready(&self, connection: &mut Connection) {
-        connection.lock().take_baseline();
+        if let Ok(database) = self.database() {
+            connection.lock().take_baseline(&database.checkpoints);
+        }
     }
 
     #[inline]
@@ -114,6 +119,7 @@ impl Sqlite {
             let number = IN_MEMORY.fetch_add(1, Relaxed);
             return Ok(format!("file:/pinjam-{number}?vfs=memdb").into());
         };
+        url::check_path(path)?;
         // Absolute, so that a change of directory cannot split the pool over two files.
         let path = std::path::absolute(path)
             .map_err(|why| ConfigError::new(format!("cannot use {path:?} for SQLite: {why}")))?;
@@ -145,59 +151,29 @@ impl Sqlite {
             *keeper = Some(open()?);
         }
         for (name, value) in &self.pragmas {
-            set_pragma(&driver, name, value)?;
+            pragma::set_checked(&driver, name, value)?;
         }
-        self.refuse_unknown_pragmas(&driver)?;
-
-        let is_left_to_us = |pragma| self.pragmas.iter().all(|(name, _)| name != pragma);
-        if is_left_to_us("foreign_keys") {
-            set_pragma(&driver, "foreign_keys", "on")?;
-        }
+        let set_default = |name, value| {
+            if self.pragmas.iter().any(|(given, _)| given == name) {
+                return Ok(());
+            }
+            pragma::set(&driver, name, value)
+        };
+        set_default("foreign_keys", "on")?;
         if database.mode != Mode::ReadOnly {
+            if !database.in_memory {
+                set_default("journal_mode", "wal")?;
+                set_default("journal_size_limit", wal::SIZE_LIMIT)?;
+            }
+            let query_only: bool =
+                driver.pragma_query_value(None, "query_only", |row| row.get(0))?;
+            if database.reset && !query_only {
+                baseline::attach_scratch(&driver)?;
+            }
             // A deferred transaction that reads and then writes fails at once if another wrote.
             driver.set_transaction_behavior(TransactionBehavior::Immediate);
-            if self.path.is_some() && is_left_to_us("journal_mode") {
-                set_pragma(&driver, "journal_mode", "wal")?;
-            }
         }
-        Session::new(driver, Arc::clone(&database.writers), database.reset)
-    }
-
-    /// SQLite ignores a pragma that it does not know.
-    fn refuse_unknown_pragmas(&self, driver: &rusqlite::Connection) -> rusqlite::Result<()> {
-        // Those of the encrypting builds are not in the list.
-        let is_cipher = |name: &str| {
-            ["key", "hexkey", "cipher", "kdf"]
-                .iter()
-                .any(|it| name.starts_with(it))
-        };
-        let mut unknown: Vec<_> = self.pragmas.iter().map(|(name, _)| name).collect();
-        unknown.retain(|name| !is_cipher(name));
-        if !unknown.is_empty() {
-            driver.pragma_query(None, "pragma_list", |row| {
-                let known: String = row.get(0)?;
-                unknown.retain(|name| **name != known);
-                Ok(())
-            })?;
-        }
-        unknown.first().map_or(Ok(()), |name| {
-            Err(failure(
-                ffi::SQLITE_ERROR,
-                format!("unknown pragma {name:?}"),
-            ))
-        })
-    }
-}
-
-/// When two connections change the journal mode at once, one fails without waiting for the other.
-fn set_pragma(driver: &rusqlite::Connection, name: &str, value: &str) -> rusqlite::Result<()> {
-    let give_up = Instant::now() + Duration::from_secs(5);
-    loop {
-        let result = driver.pragma_update(None, name, value);
-        let code = result.as_ref().err().and_then(|it| it.sqlite_error_code());
-        if code != Some(ErrorCode::DatabaseBusy) || Instant::now() > give_up {
-            return result;
-        }
-        std::thread::sleep(Duration::from_millis(1));
+        let busy_timeout = (self.pragmas.iter()).any(|(name, _)| name == "busy_timeout");
+        Session::new(driver, database, busy_timeout)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::future::poll_fn;
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -22,7 +23,11 @@ use crate::{Error, Site};
 thread_local! {
     /// The call that this thread is running. Before rusqlite 0.41 a busy handler is a bare
     /// function, so this is how it finds its connection.
-    static CURRENT: RefCell<Option<(Arc<Control>, Site)>> = const { RefCell::new(None) };
+    ///
+    /// It is empty between calls, so it needs no destructor. Without one it stays usable while the
+    /// destructors of other thread-locals run.
+    static CURRENT: ManuallyDrop<RefCell<Option<(Arc<Control>, Site)>>> =
+        const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
 pub(crate) struct Control {
@@ -67,15 +72,23 @@ impl Control {
             waited: AtomicU64::new(0),
             state: Mutex::default(),
         });
-        let watched = Arc::clone(&control);
-        driver.progress_handler(1000, Some(move || watched.is_cancelled()))?;
+        control.check_for_cancel_every(1000, driver)?;
         Self::handle_busy(driver)?;
         Ok(control)
     }
 
+    pub fn check_for_cancel_every(
+        self: &Arc<Self>,
+        instructions: i32,
+        driver: &mut rusqlite::Connection,
+    ) -> rusqlite::Result<()> {
+        let control = Arc::clone(self);
+        driver.progress_handler(instructions, Some(move || control.is_cancelled()))
+    }
+
     pub fn handle_busy(driver: &mut rusqlite::Connection) -> rusqlite::Result<()> {
         let on_busy: fn(i32) -> bool = |attempts| {
-            let current = CURRENT.with_borrow(Clone::clone);
+            let current = CURRENT.with(|call| call.borrow().clone());
             current.is_some_and(|(control, _)| control.wait_for_lock(attempts))
         };
         driver.busy_handler(Some(on_busy))
@@ -84,11 +97,15 @@ impl Control {
     /// Makes this the connection whose call the thread runs, until the guard is dropped.
     #[inline]
     pub fn enter(self: &Arc<Self>, site: Site) -> Entered {
-        Entered(CURRENT.replace(Some((Arc::clone(self), site))))
+        Entered(CURRENT.with(|call| call.replace(Some((Arc::clone(self), site)))))
     }
 
     pub fn is_entered_here(self: &Arc<Self>) -> bool {
-        CURRENT.with_borrow(|call| call.as_ref().is_some_and(|(it, _)| Arc::ptr_eq(it, self)))
+        CURRENT.with(|call| {
+            call.borrow()
+                .as_ref()
+                .is_some_and(|(it, _)| Arc::ptr_eq(it, self))
+        })
     }
 
     /// Says which async call is under way, if any.
@@ -111,7 +128,7 @@ impl Control {
     }
 
     #[inline]
-    fn is_cancelled(&self) -> bool {
+    pub fn is_cancelled(&self) -> bool {
         self.cancelled.load(Relaxed)
     }
 
@@ -168,7 +185,7 @@ impl Control {
         if self.is_wal.get().is_none() {
             return Ok(());
         }
-        let site = CURRENT.with_borrow(|call| call.as_ref().map(|(_, site)| *site));
+        let site = CURRENT.with(|call| call.borrow().as_ref().map(|(_, site)| *site));
         let cancelled = poll_fn(|context| {
             self.state.lock().waker = Some(context.waker().clone());
             match self.refuse_if_cancelled() {
@@ -214,6 +231,6 @@ pub(crate) struct Entered(Option<(Arc<Control>, Site)>);
 impl Drop for Entered {
     #[inline]
     fn drop(&mut self) {
-        CURRENT.set(self.0.take());
+        CURRENT.with(|call| call.replace(self.0.take()));
     }
 }

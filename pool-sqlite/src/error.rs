@@ -22,7 +22,10 @@ pub enum ErrorKind {
     /// The transaction is already over, so the call did not run. SQLite rolls one back when a write
     /// is interrupted or the disk is full, and for `OR ROLLBACK`.
     RolledBack,
-    /// The call cannot work here, and did not run. The text gives the remedy.
+    /// A `COMMIT` in the SQL ended the transaction, so what it did until then is kept. The call did
+    /// not run.
+    TransactionEnded,
+    /// The call cannot work here, and had no effect. The text gives the remedy.
     Refused,
     /// Anything else, such as an error from [`Error::other`].
     Other,

@@ -19,6 +19,8 @@
 
 #![forbid(unsafe_code)]
 
+mod authorizer;
+mod baseline;
 mod blocking;
 mod config;
 mod connection;
@@ -26,12 +28,14 @@ mod connector;
 mod control;
 mod crew;
 mod error;
+mod outcome;
+mod pragma;
 mod query;
 mod session;
 mod transaction;
 mod url;
 mod vigil;
-mod watch;
+mod wal;
 mod writers;
 
 pub use blocking::Blocking;

@@ -198,6 +198,13 @@ fn one_shot<T>(
                     each call on a pool has its own loan, so use `begin`";
         return Err(Error::new(ErrorKind::TransactionLeftOpen, text));
     }
+    if session.only_changed_connection() {
+        let text = "the call only changes its connection, and each call on a pool has its own, so \
+                    the change would be lost; make it on a loan, in the same `run` or script as \
+                    the statements that need it, or for every connection with `Sqlite::pragma` or \
+                    `setup`";
+        return Err(Error::new(ErrorKind::Refused, text));
+    }
     Ok(output)
 }
 
@@ -207,6 +214,6 @@ fn continued<T>(
     session: &mut Session,
     work: impl FnOnce(&mut Session) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    session.refuse_if_rolled_back()?;
+    session.refuse_if_ended()?;
     work(session)
 }

@@ -166,3 +166,65 @@ async fn a_transaction_dropped_at_any_point_is_whole_or_absent() -> Result<(), E
     assert_eq!((stats.created, stats.in_use), (1, 0));
     Ok(())
 }
+
+#[derive(Pool)]
+#[pool(blocking, max_size = 1, setup = set_commit_hook)]
+struct Hooked {
+    #[pool(connector)]
+    file: pinjam::sqlite::Sqlite,
+}
+
+fn set_commit_hook(conn: &mut pinjam::sqlite::Connection) -> Result<(), Error> {
+    (conn.blocking()).run(|conn| Ok(conn.driver_mut().commit_hook(Some(|| false))?))
+}
+
+#[tokio::test]
+async fn a_cancelled_closure_that_ignores_errors_commits_nothing() {
+    async fn check(db: &impl Query) {
+        let (go, gone) = mpsc::channel::<()>();
+        cancel(db, move |conn, started| {
+            let tx = conn.transaction()?;
+            let mut insert = tx.prepare("insert into items values (?)")?;
+            let endless = format!("{ENDLESS} insert into items select -n from r");
+            insert.execute([0])?;
+            started.notify_one();
+            gone.recv().unwrap_err();
+            // SQLite rolls the transaction back when it interrupts this.
+            let _ = tx.prepare(&endless).and_then(|mut it| it.execute(()));
+            (1..500).for_each(|n| _ = insert.execute([n]));
+            drop(insert);
+            tx.commit()
+        })
+        .await;
+        drop(go);
+        assert_eq!(items(db), [0; 0]);
+    }
+    let file = File::new();
+    check(&file.pool(1)).await;
+    check(
+        &HookedPool::new(Hooked {
+            file: file.sqlite(),
+        })
+        .unwrap(),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_transaction_does_not_commit_half_of_a_cancelled_call() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let tx = db.begin().await?;
+    let (go, gone) = mpsc::channel::<()>();
+    cancel(&tx, move |conn, started| {
+        conn.execute("insert into items values (1)", ())?;
+        started.notify_one();
+        gone.recv().unwrap_err();
+        conn.execute("insert into items values (-1)", ()).map(drop)
+    })
+    .await;
+    drop(go);
+    assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
+    assert_eq!(items(&db), [0; 0]);
+    Ok(())
+}

@@ -120,6 +120,156 @@ fn a_borrowers_function_or_hook_does_not_reach_the_next() {
 }
 
 #[test]
+fn nothing_that_the_drivers_connection_can_change_reaches_the_next_borrower() {
+    use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_VIEW;
+    use rusqlite::limits::Limit::SQLITE_LIMIT_LENGTH;
+
+    fn constant(conn: &rusqlite::Connection, name: &str, arguments: i32) -> rusqlite::Result<()> {
+        conn.create_scalar_function(name, arguments, FunctionFlags::SQLITE_UTF8, |_| Ok(-1))
+    }
+    type Change = fn(&rusqlite::Connection) -> rusqlite::Result<()>;
+    let changes: [(Change, &str); 9] = [
+        (|conn| constant(conn, "uncalled", 0), "select uncalled()"),
+        (|conn| constant(conn, "abs", 1), "select abs(3)"),
+        (|conn| constant(conn, "max", 2), "select max(3, 4)"),
+        (|conn| constant(conn, "seven", 0), "select seven()"),
+        (
+            |conn| conn.create_collation("mine", |a, b| b.cmp(a)),
+            "select 'a' < 'b' collate mine",
+        ),
+        (
+            |conn| conn.create_collation("nocase", |a, b| b.cmp(a)),
+            "select 'a' < 'b' collate nocase",
+        ),
+        (
+            rusqlite::vtab::series::load_module,
+            "select count(*) from generate_series(1, 3)",
+        ),
+        (
+            |conn| conn.set_limit(SQLITE_LIMIT_LENGTH, 500).map(drop),
+            "select length(zeroblob(999))",
+        ),
+        (
+            |conn| {
+                conn.set_db_config(SQLITE_DBCONFIG_ENABLE_VIEW, false)
+                    .map(drop)
+            },
+            "select * from one",
+        ),
+    ];
+    let file = File::new();
+    file.outsider()
+        .execute_batch("create view one as select 1")
+        .unwrap();
+    let db = SetUpPool::new(SetUp {
+        file: file.sqlite(),
+    })
+    .unwrap();
+    for (change, probe) in changes {
+        let read = || {
+            db.blocking()
+                .query_one(probe, (), |row| row.get::<_, i64>(0))
+                .ok()
+        };
+        let before = read();
+        db.blocking().run(|conn| Ok(change(conn)?)).unwrap();
+        assert_eq!(read(), before, "{probe}");
+    }
+}
+
+#[test]
+fn ordinary_work_through_the_drivers_connection_keeps_it() {
+    let file = File::new();
+    let db = file.pool(1);
+    for sql in [
+        "insert into items values (1)",
+        "begin; update items set n = 2; rollback",
+        "select * from json_each('[1]'), pragma_table_info('items')",
+    ] {
+        let work = |conn: &mut Session| Ok(rusqlite::Connection::execute_batch(conn, sql)?);
+        db.blocking().run(work).unwrap();
+    }
+    drop(db.pinjam().unwrap());
+    assert_eq!(db.stats().created, 1);
+}
+
+#[test]
+fn the_last_borrowers_row_id_and_count_are_not_seen() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let insert = |sql| {
+        db.blocking().run(|conn| {
+            conn.execute(sql, ())?;
+            let raw = rusqlite::Connection::last_insert_rowid(conn);
+            let in_sql = conn.query_one("select last_insert_rowid()", (), |row| row.get(0))?;
+            Ok([conn.last_insert_rowid(), raw, in_sql])
+        })
+    };
+    assert_eq!(insert("insert into items values (5)")?, [1; 3]);
+    assert_eq!(number(&db, "select changes()"), 0);
+    assert_eq!(insert("insert or ignore into items values (5)")?, [0; 3]);
+
+    db.blocking()
+        .begin()?
+        .execute("insert into items values (6)", ())?;
+    assert_eq!(number(&db, "select last_insert_rowid()"), 0);
+    assert_eq!(db.stats().created, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_on_the_pool_that_only_changes_its_connection_is_refused() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    for sql in [
+        "pragma foreign_keys = off",
+        "/* first */ PRAGMA main.Cache_Size(17); pragma recursive_triggers = on;",
+        "pragma journal_mode = delete",
+        "create temp table t as select * from items",
+        "create table temp.t (n)",
+        "create temp trigger g after insert on main.items begin select 1; end",
+        "attach ':memory:' as other",
+        "begin; create temp view v as select 1; commit",
+    ] {
+        for refused in [
+            db.batch_execute(sql).await,
+            db.blocking().batch_execute(sql),
+            db.run(move |conn| Ok(conn.execute_batch(sql)?)).await,
+        ] {
+            let error = refused.expect_err(sql);
+            assert_eq!(error.kind(), ErrorKind::Refused, "{sql}");
+            assert!(error.to_string().contains("on a loan"), "{error}");
+        }
+    }
+    for refused in [
+        db.execute("pragma foreign_keys = off", ()).await.map(drop),
+        db.query("pragma busy_timeout = 5", (), |_| Ok(()))
+            .await
+            .map(drop),
+        db.run(|conn| Ok(conn.pragma_update(None, "foreign_keys", false)?))
+            .await,
+    ] {
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::Refused);
+    }
+
+    for sql in [
+        "pragma user_version = 3",
+        "pragma journal_mode = WAL",
+        "pragma wal_checkpoint(truncate)",
+        "vacuum",
+        "pragma foreign_keys = off; drop table counter; pragma foreign_keys = on",
+        "create temp table t as select 1; insert into items select * from t",
+    ] {
+        db.batch_execute(sql).await.expect(sql);
+    }
+    assert_eq!(
+        (items(&db), number(&db, "pragma user_version")),
+        (vec![1], 3)
+    );
+    Ok(())
+}
+
+#[test]
 fn a_borrowers_busy_timeout_does_not_reach_the_next() {
     let file = File::new();
     let db = file.pool(1);

@@ -44,7 +44,144 @@ fn a_pragmas_value_stays_text_and_is_never_printed() {
         .sqlite()
         .pragma("cache_size", "1'; drop table items; --hunter2");
     assert!(!format!("{sqlite:?}").contains("hunter2"));
-    assert_eq!(items(&Db::builder(sqlite).build().unwrap()), [0; 0]);
+    let error = Db::builder(sqlite).build().unwrap().pinjam().unwrap_err();
+    assert!(!format!("{error:?}").contains("hunter2"));
+    assert_eq!(items(&file.pool(1)), [0; 0]);
+}
+
+#[test]
+fn a_pragma_must_read_back_as_it_was_asked_for() {
+    let connect = |name, value| {
+        let file = File::new();
+        let db = Db::builder(file.sqlite().pragma(name, value));
+        db.build().unwrap().warm_up_blocking()
+    };
+    for (name, value) in [
+        ("foreign_keys", "enabled"),
+        ("synchronous", "fast"),
+        ("journal_mode", "wall"),
+        ("locking_mode", "shared"),
+        ("temp_store", "ram"),
+        ("cache_size", "64MB"),
+        ("cache_spill", "enabled"),
+        ("case_sensitive_like", "y"),
+        ("busy_timeout", "5s"),
+        // The file exists, so it is too late for these.
+        ("page_size", "8192"),
+        ("auto_vacuum", "full"),
+    ] {
+        let error = connect(name, value).expect_err(name);
+        let error = pool_core::adapter::Chain(&error).to_string();
+        assert!(
+            error.contains(name) && error.contains("reads back"),
+            "{error}"
+        );
+    }
+    for (name, value) in [
+        ("foreign_keys", "Yes"),
+        ("synchronous", "NORMAL"),
+        ("synchronous", "3"),
+        ("journal_mode", "WAL"),
+        ("temp_store", "memory"),
+        ("secure_delete", "fast"),
+        ("encoding", "utf8"),
+        ("cache_size", "-64000"),
+        ("cache_spill", "true"),
+        ("cache_spill", "off"),
+        ("case_sensitive_like", "on"),
+        ("mmap_size", "268435456"),
+        ("application_id", "0x0F055112"),
+        ("optimize", "0x10002"),
+        ("query_only", "on"),
+    ] {
+        connect(name, value).expect(name);
+    }
+}
+
+#[test]
+fn a_busy_timeout_that_is_asked_for_applies() {
+    let file = File::new();
+    let db = Db::builder(file.sqlite().pragma("busy_timeout", 1234));
+    let db = db.max_size(1).build().unwrap();
+    assert_eq!(number(&db, "pragma busy_timeout"), 1234);
+    let change = db
+        .blocking()
+        .run(|conn| Ok(conn.busy_timeout(Duration::ZERO)?));
+    change.unwrap();
+    assert_eq!(number(&db, "pragma busy_timeout"), 1234);
+}
+
+#[test]
+fn a_path_that_cannot_be_meant_is_a_short_configuration_error() {
+    for path in [
+        "app.db\0.bak",
+        ":memory:",
+        "sqlite://app.db",
+        &"a".repeat(10_000_000),
+    ] {
+        let error = Db::builder(Sqlite::file(path)).build().unwrap_err();
+        assert!(error.to_string().len() < 200);
+    }
+}
+
+#[test]
+fn in_memory_a_file_that_the_sql_names_is_real_or_refused() {
+    let (file, db) = (File::new(), Db::builder(Sqlite::memory()).build().unwrap());
+    let backup = file.path().with_file_name("backup.db");
+    let name = backup.to_str().unwrap();
+    let conn = db.pinjam().unwrap();
+    let conn = conn.blocking();
+    conn.batch_execute(SCHEMA).unwrap();
+    for refused in [
+        conn.execute(&format!("vacuum into '{name}'"), ()),
+        conn.execute(&format!("vacuum into 'file:{name}?mode=rwc'"), ()),
+        conn.execute("vacuum into ?", [name]),
+        conn.execute(&format!("attach '{name}' as other"), ()),
+        conn.execute("attach ? as other", [name]),
+    ] {
+        let error = refused.unwrap_err();
+        assert_eq!(error.kind(), pinjam::sqlite::ErrorKind::Refused);
+        assert!(error.to_string().contains("vfs=unix"), "{error}");
+    }
+    let raw = conn.run(|conn| Ok(conn.prepare("vacuum into ?")?.execute([name])?));
+    raw.unwrap_err();
+
+    conn.batch_execute("vacuum; attach ':memory:' as other")
+        .unwrap();
+    let vfs = if cfg!(windows) { "win32" } else { "unix" };
+    conn.execute("vacuum into ?", [format!("file:{name}?vfs={vfs}")])
+        .unwrap();
+    let copy = Db::builder(Sqlite::file(&backup).must_exist())
+        .build()
+        .unwrap();
+    assert_eq!(number(&copy, "select count(*) from counter"), 1);
+}
+
+#[test]
+fn the_log_shrinks_once_the_readers_stop() {
+    let file = File::new();
+    let db = Db::builder(file.sqlite().pragma("synchronous", "off"))
+        .build()
+        .unwrap();
+    let log_size = || {
+        file.path()
+            .with_extension("db-wal")
+            .metadata()
+            .unwrap()
+            .len()
+    };
+    let mut readers = std::collections::VecDeque::new();
+    for _ in 0..300 {
+        let reader = db.blocking().begin_read().unwrap();
+        reader.batch_execute("select * from items").unwrap();
+        readers.push_front(reader);
+        readers.truncate(4);
+        let update = "update counter set n = randomblob(65536)";
+        db.blocking().execute(update, ()).unwrap();
+    }
+    assert!(log_size() > 16 << 20);
+    drop(readers);
+    wait_until(|| log_size() == 0);
 }
 
 #[test]

@@ -193,3 +193,83 @@ fn a_closure_that_calls_its_own_loan_panics_instead_of_hanging() {
         .blocking()
         .run(|_| conn.blocking().batch_execute("select 1"));
 }
+
+#[tokio::test]
+async fn after_a_commit_in_the_sql_the_error_says_that_the_work_is_kept() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    for (n, sql) in (0..).zip(["commit", "END", "commit; begin"]) {
+        for commits in [true, false] {
+            let tx = db.begin().await?;
+            add(&tx, 2 * n + i64::from(!commits)).await?;
+            tx.run(move |conn| Ok(conn.execute_batch(sql)?)).await?;
+            let next = add(&tx, -1).await.unwrap_err();
+            let end = if commits {
+                tx.commit().await
+            } else {
+                tx.rollback().await
+            };
+            for error in [next, end.unwrap_err()] {
+                assert_eq!(error.kind(), ErrorKind::TransactionEnded, "{sql}");
+                assert!(error.to_string().contains("is kept"), "{error}");
+            }
+        }
+    }
+    let tx = db.begin().await?;
+    add(&tx, -2).await?;
+    tx.run(|conn| Ok(conn.execute_batch("rollback; begin")?))
+        .await?;
+    assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
+    assert_eq!(items(&db), Vec::from_iter(0..6));
+    Ok(())
+}
+
+#[test]
+fn the_drivers_statements_commit_nothing_after_their_transaction_is_lost() {
+    let file = File::new();
+    let db = file.pool(1);
+    let outcome = db.blocking().run(|conn| {
+        let tx = conn.transaction()?;
+        let mut insert = tx.prepare("insert or rollback into items values (?)")?;
+        [1, 1, 2, 3]
+            .into_iter()
+            .for_each(|n| _ = insert.execute([n]));
+        drop(insert);
+        tx.commit()
+    });
+    assert_eq!(outcome.unwrap_err().kind(), ErrorKind::RolledBack);
+    assert_eq!(items(&db), [0; 0]);
+}
+
+#[test]
+fn transactions_and_calls_work_in_a_thread_local_destructor() {
+    use std::cell::RefCell;
+
+    use pinjam::sqlite::{Blocking, Transaction};
+
+    struct Last(crate::Db, Option<Blocking<Transaction<'static>>>);
+
+    impl Drop for Last {
+        fn drop(&mut self) {
+            self.1 = None;
+            self.0
+                .blocking()
+                .execute("insert into items values (2)", ())
+                .unwrap();
+        }
+    }
+    thread_local!(static LAST: RefCell<Option<Last>> = const { RefCell::new(None) });
+
+    let file = File::new();
+    let db = file.pool(2);
+    let theirs = db.clone();
+    let thread = std::thread::spawn(move || {
+        // Destructors run in the reverse order of first use, so this one runs after the pool's.
+        LAST.set(None);
+        let tx = theirs.blocking().begin().unwrap();
+        tx.execute("insert into items values (1)", ()).unwrap();
+        LAST.set(Some(Last(theirs, Some(tx))));
+    });
+    thread.join().unwrap();
+    assert_eq!(items(&db), [2]);
+}
