@@ -91,6 +91,10 @@ impl Connector for Sqlite {
         Ok(Connection::new(session, Arc::clone(&database.crew)))
     }
 
+    fn abort_work(&self, connection: &mut Connection) -> Result<(), Error> {
+        Ok(connection.come_to_rest().end_transaction()?)
+    }
+
     fn reset(&self, connection: &mut Connection) -> Result<(), Error> {
         connection.come_to_rest().reset()
     }

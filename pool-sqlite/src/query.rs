@@ -192,6 +192,7 @@ fn one_shot<T>(
     session: &mut Session,
     work: impl FnOnce(&mut Session) -> Result<T, Error>,
 ) -> Result<T, Error> {
+    session.start_only_call();
     let output = work(session)?;
     if session.is_left_in_transaction() {
         let text = "the call left a transaction open, which was rolled back; \

@@ -141,13 +141,13 @@ impl Session {
 impl Session {
     /// The driver's [`prepare`](rusqlite::Connection::prepare).
     pub fn prepare(&self, sql: &str) -> rusqlite::Result<Statement<'_>> {
-        self.usage.raw_statement.set(true);
+        self.lend_statement();
         self.driver.prepare(sql)
     }
 
     /// The driver's [`prepare_cached`](rusqlite::Connection::prepare_cached).
     pub fn prepare_cached(&self, sql: &str) -> rusqlite::Result<CachedStatement<'_>> {
-        self.usage.raw_statement.set(true);
+        self.lend_statement();
         self.driver.prepare_cached(sql)
     }
 
@@ -285,14 +285,25 @@ impl Session {
         }
     }
 
+    /// Forgets the statements of a `validate` hook, which would count as the borrower's.
+    pub(crate) fn start_only_call(&mut self) {
+        self.usage.setting.set(false);
+        self.usage.work.set(false);
+    }
+
     /// Whether all that this borrower did will be undone when it returns the connection.
     pub(crate) fn only_changed_connection(&self) -> bool {
         let usage = &self.usage;
-        self.resets && usage.setting.get() && !usage.work.get() && !usage.raw_statement.get()
+        self.resets && usage.setting.get() && !usage.work.get()
+    }
+
+    fn lend_statement(&self) {
+        self.usage.raw_statement.set(true);
+        self.usage.work.set(true);
     }
 
     fn expose(&self) {
-        self.usage.raw_statement.set(true);
+        self.lend_statement();
         self.usage.driver.set(true);
     }
 
@@ -547,7 +558,7 @@ impl Session {
         }
     }
 
-    fn end_transaction(&mut self) -> rusqlite::Result<()> {
+    pub(crate) fn end_transaction(&mut self) -> rusqlite::Result<()> {
         if !self.driver.is_autocommit() {
             self.driver.execute_batch("ROLLBACK")?;
         }

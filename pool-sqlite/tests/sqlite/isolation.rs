@@ -416,3 +416,16 @@ fn an_authorizer_from_setup_stays_and_still_nothing_leaks() {
     assert_eq!(number(&db, "select count(*) from sqlite_temp_master"), 0);
     wait_until(|| db.stats().closed == 3);
 }
+
+#[test]
+fn a_reset_hook_runs_after_the_borrowers_transaction_is_rolled_back() -> Result<(), Error> {
+    let file = File::new();
+    let count = |conn: &mut Connection| conn.blocking().batch_execute("update counter set n = 1");
+    let db = file.builder().max_size(1).reset(count).build().unwrap();
+    db.pinjam()?
+        .blocking()
+        .batch_execute("begin; insert into items values (1)")?;
+    assert_eq!(number(&db, "select n from counter"), 1);
+    assert_eq!(items(&db), [0; 0]);
+    Ok(())
+}
