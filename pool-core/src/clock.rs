@@ -4,7 +4,6 @@
 //! laptop's sleep and the other does not). Deadlines and waits are [`Exact`]. Ages are [`Coarse`],
 //! which is several times cheaper to read.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use crate::TimeLimit;
@@ -83,8 +82,6 @@ impl Coarse {
 pub(crate) struct Now {
     pub exact: Exact,
     pub coarse: Coarse,
-    /// Whether `exact` was read a few calls ago.
-    pub stale: bool,
 }
 
 impl Now {
@@ -93,37 +90,6 @@ impl Now {
         Self {
             exact: Exact::now(),
             coarse: Coarse::now(),
-            stale: false,
-        }
-    }
-
-    /// Like [`read`](Self::read), but on a very busy thread the exact time may be that of a few
-    /// calls ago, and at worst a [`TICK`] old. Reading it is a third of the cost of queueing.
-    #[inline]
-    pub fn read_sparingly() -> Self {
-        /// The calls in one coarse tick that make a thread busy, and how many then share a reading.
-        const BUSY: u32 = 256;
-        const SHARE: u32 = 16;
-        thread_local! {
-            static LAST: Cell<(Exact, Coarse)> = const { Cell::new((Moment(0), Coarse::NEVER)) };
-            static CALLS: Cell<u32> = const { Cell::new(0) };
-        }
-        let ((mut exact, tick), coarse) = (LAST.get(), Coarse::now());
-        let calls = if coarse == tick {
-            CALLS.get().wrapping_add(1)
-        } else {
-            0
-        };
-        CALLS.set(calls);
-        let stale = calls >= BUSY && calls % SHARE != 0;
-        if !stale {
-            exact = Exact::now();
-            LAST.set((exact, coarse));
-        }
-        Self {
-            exact,
-            coarse,
-            stale,
         }
     }
 

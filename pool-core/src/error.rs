@@ -47,10 +47,16 @@ pub struct Error {
     report: Option<Arc<Report>>,
 }
 
-struct Report {
-    refusal: Arc<Refusal>,
-    asked: Asked,
-    waited: Span,
+enum Report {
+    Refused {
+        refusal: Arc<Refusal>,
+        asked: Asked,
+        waited: Span,
+    },
+    Custom {
+        kind: ErrorKind,
+        message: String,
+    },
 }
 
 /// What the caller was waiting for.
@@ -79,8 +85,18 @@ impl Refusal {
 }
 
 impl Error {
+    /// An error from a queue that stands in front of the pool `label`, such as an adapter's own.
+    /// Its text is the pool's name and then `message`, which must not show a secret.
+    pub fn custom(label: &str, kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self {
+            pool: label.into(),
+            report: Some(Arc::new(Report::Custom { kind, message })),
+        }
+    }
+
     pub(crate) fn new(pool: SmolStr, refusal: Arc<Refusal>, asked: Asked, waited: Span) -> Self {
-        let report = Some(Arc::new(Report {
+        let report = Some(Arc::new(Report::Refused {
             refusal,
             asked,
             waited,
@@ -101,13 +117,22 @@ impl Error {
 
     /// What went wrong, for a program to match on.
     pub fn kind(&self) -> ErrorKind {
-        (self.report.as_ref()).map_or(ErrorKind::AllInUse, |report| report.refusal.kind)
+        match self.report.as_deref() {
+            None => ErrorKind::AllInUse,
+            Some(Report::Refused { refusal, .. }) => refusal.kind,
+            Some(Report::Custom { kind, .. }) => *kind,
+        }
     }
 
-    fn cause(&self) -> Option<&Cause> {
-        match self.kind() {
-            ErrorKind::Closed | ErrorKind::Paused => None,
-            _ => self.report.as_ref()?.refusal.diagnosis.last_error(),
+    /// The connector's own error, to downcast: that of the latest connect if it failed, or for
+    /// [`OverBudget`](ErrorKind::OverBudget) that of the budget check.
+    pub fn connector_error(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let Some(Report::Refused { refusal, .. }) = self.report.as_deref() else {
+            return None;
+        };
+        match refusal.kind {
+            ErrorKind::Closed | ErrorKind::Paused | ErrorKind::NoThread => None,
+            _ => Some(&**refusal.diagnosis.last_error()?),
         }
     }
 }
@@ -116,20 +141,31 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const ALL_IN_USE: &str = "has lent or promised every resource";
         write!(f, "pool `{}` ", self.pool.escape_debug())?;
-        let Some(report) = &self.report else {
-            return f.write_str(ALL_IN_USE);
+        let (diagnosis, asked, waited) = match self.report.as_deref() {
+            None => return f.write_str(ALL_IN_USE),
+            Some(Report::Custom { message, .. }) => return f.write_str(message),
+            Some(Report::Refused {
+                refusal,
+                asked,
+                waited,
+            }) => (&refusal.diagnosis, *asked, *waited),
         };
-        let diagnosis = &report.refusal.diagnosis;
         let headline = match self.kind() {
-            ErrorKind::TimedOut => return diagnosis.explain(f, report.asked, report.waited),
+            ErrorKind::TimedOut => return diagnosis.explain(f, asked, waited),
             ErrorKind::Closed => return f.write_str("is closed"),
             ErrorKind::Paused => return f.write_str("is paused"),
-            ErrorKind::ConnectFailed => return write_cause(f, "could not connect", self.cause()),
+            ErrorKind::ConnectFailed => {
+                return write_cause(f, "could not connect", diagnosis.last_error());
+            }
             ErrorKind::OverBudget => {
-                return write_cause(f, "does not fit its server", self.cause());
+                return write_cause(f, "does not fit its server", diagnosis.last_error());
             }
             ErrorKind::NoThread => {
-                return write_cause(f, "could not start its timer thread", self.cause());
+                return write_cause(
+                    f,
+                    "could not start its timer thread",
+                    diagnosis.last_error(),
+                );
             }
             ErrorKind::QueueFull => "has as many waiters as `max_waiters` allows",
             ErrorKind::AllInUse => return f.write_str(ALL_IN_USE),
@@ -154,7 +190,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.cause().map(|cause| &**cause as _)
+        self.connector_error()
     }
 }
 

@@ -161,7 +161,6 @@ on_both_pools! {
         let pool = pool!(server.max_size(1));
         let _held = pool.acquire().await.unwrap();
         for timeout in [ms(3), ms(1000)] {
-            // A busy thread reads the clock sparingly.
             (0..300).for_each(|_| drop(queued(pool.acquire())));
             let started = Instant::now();
             pool.acquire_within(timeout).await.unwrap_err();

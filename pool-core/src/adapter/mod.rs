@@ -12,6 +12,7 @@ mod pool_option;
 mod server_limits;
 mod source;
 
+pub use crate::engine::Timer;
 pub use crate::error::Chain;
 pub use crate::runner::WorkerPool;
 pub use driver_pool::{Connections, DriverPool};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Entry, Job, Reply, convoy, shielded};
+use super::{Engine, Entry, Job, Reply, shielded};
 use crate::clock::{Coarse, TICK};
 use crate::error::Cause;
 use crate::{CloseReason, EventKind, Lend, Returned};
@@ -60,7 +60,7 @@ impl<C: Lend> Entry<C> {
 
     #[inline(never)]
     pub(super) fn give_back(self: Box<Self>) {
-        let (engine, returned_at) = (&self.home.engine, self.life.idle_since);
+        let engine = &self.home.engine;
         let pass_on = || engine.step_past_shelf(|machine, step| machine.pass_on(&self.life, step));
         match (!engine.shelf.is_open()).then(pass_on).flatten() {
             Some(waiter) => waiter.send(Reply::Resource(self)),
@@ -71,7 +71,6 @@ impl<C: Lend> Entry<C> {
                 });
             }),
         }
-        convoy::step_aside(returned_at);
     }
 
     #[cold]
@@ -93,14 +92,11 @@ impl<C: Lend> Entry<C> {
         hand_over(&home.engine, self);
     }
 
-    /// Gives the time, or an earlier one, which can only make the resource seem older.
+    /// Gives the time.
     #[inline]
     fn end_loan(&mut self) -> Coarse {
         let lent_at = self.home.record.end_loan();
         let is_timed = self.stopwatch.is_running();
-        if !is_timed && self.home.engine.timer.is_recent(lent_at) {
-            return lent_at;
-        }
         let now = Coarse::now();
         if is_timed || now.since(lent_at) >= TICK {
             self.report_hold(lent_at, now);
@@ -114,7 +110,6 @@ impl<C: Lend> Entry<C> {
         let (held, weight) = self.stopwatch.read(lent_at, now, loans);
         if weight > 0 {
             engine.loan_totals.lock().holds.record(held, weight);
-            engine.timer.count_loans(weight);
         }
         if engine.events.hears_each_loan() {
             let (id, held) = (self.life.id, held.into());

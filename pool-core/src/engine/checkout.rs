@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::report::waited;
 use super::{Engine, Entry, shielded};
-use crate::clock::{Coarse, Exact, Now, Span};
+use crate::clock::{Coarse, Exact, Span};
 use crate::error::{Asked, Refusal};
 use crate::machine::Verdict;
 use crate::record::{Borrower, Site};
@@ -56,9 +56,7 @@ impl<C: Lend> Engine<C> {
             .map_err(|why| self.refuse(why, site, None))?;
         // A service that sheds load refuses most when it can least afford the lock.
         while !self.shelf.is_exhausted() {
-            let answer = self.step_at(Now::read_sparingly(), |machine, step| {
-                machine.try_request(step)
-            });
+            let answer = self.step(|machine, step| machine.try_request(step));
             let Some(entry) = answer.map_err(|why| self.refuse(why, site, None))? else {
                 break;
             };

@@ -32,7 +32,7 @@ impl<C: Lend> Entry<C> {
     pub(super) fn new(id: u64, resource: C::Resource, engine: Arc<Engine<C>>) -> Box<Self> {
         let home = Home {
             record: Record::new().of_handle(engine.lends_handles()),
-            address: engine.address_of(Some(&resource)),
+            address: super::report::address_of(&engine.connector, &engine.events, Some(&resource)),
             engine,
         };
         Box::new(Self {

@@ -3,7 +3,6 @@
 
 mod checkin;
 mod checkout;
-mod convoy;
 mod entry;
 mod job;
 mod letter;
@@ -17,7 +16,7 @@ mod timer;
 mod watching;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
 
@@ -26,16 +25,17 @@ pub(crate) use job::Job;
 use letter::{Inbox, Waiter};
 pub(crate) use queueing::Checkout;
 use shelf::Shelf;
-use timer::Timer;
+pub use timer::Timer;
 
 use crate::clock::{Now, Span};
 use crate::config::{Limits, Options};
 use crate::hooks::Hooks;
+use crate::error::Refusal;
 use crate::machine::{self, Action, Ages};
-use crate::runner::Runner;
+use crate::runner::{Role, Runner};
 use crate::stats::{LoanTotals, Stats};
 use crate::sync::Mutex;
-use crate::{EventKind, Events, Lend};
+use crate::{ErrorKind, EventKind, Events, Lend};
 
 type Reply<C> = machine::Reply<Box<Entry<C>>>;
 type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
@@ -53,7 +53,7 @@ pub(crate) struct Engine<C: Lend> {
     address: Option<Box<str>>,
     shelf: &'static Shelf<Entry<C>>,
     runner: Box<dyn Runner<C>>,
-    timer: Timer,
+    pub timer: Timer,
     machine: CachePadded<Mutex<Machine<C>>>,
     loan_totals: CachePadded<parking_lot::Mutex<LoanTotals>>,
 }
@@ -67,38 +67,45 @@ impl<C: Lend> Engine<C> {
         events: Events,
         runner: Box<dyn Runner<C>>,
     ) -> Arc<Self> {
-        let mut engine = Self {
+        let engine = Arc::new_cyclic(|this: &Weak<Self>| Self {
+            address: report::address_of(&connector, &events, None),
             connector,
             hooks,
             events,
             options,
             acquire_timeout: limits.acquire_timeout.into(),
             ages: Ages::new(&limits),
-            address: None,
             shelf: Shelf::lease(),
             runner,
-            timer: Timer::new(),
+            timer: Self::timer(this.clone()),
             machine: Mutex::new(Machine::new(limits, C::RESET_IS_SLOW, fastrand::Rng::new()))
                 .into(),
             loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
-        };
-        engine.address = engine.address_of(None);
+        });
         engine.emit(EventKind::PoolCreated);
-        Arc::new(engine)
+        engine
+    }
+
+    fn timer(this: Weak<Self>) -> Timer {
+        Timer::new(move || {
+            Role::Timer.assume();
+            if let Some(engine) = this.upgrade() {
+                engine.step(|machine, step| machine.tick(step));
+            }
+        })
+    }
+
+    /// Every request starts here, because the pool must accept no work whose deadline it cannot keep.
+    #[inline]
+    fn start_timer(&self) -> Result<(), Arc<Refusal>> {
+        let refuse = |error| Refusal::caused_by(ErrorKind::NoThread, Arc::new(error));
+        self.timer.start().map_err(refuse)
     }
 
     /// Tells the machine of an event, after bringing back all that rests on the shelf.
-    pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
-        self.step_at(Now::read(), event)
-    }
-
     #[inline]
-    fn step_at<T>(
-        self: &Arc<Self>,
-        now: Now,
-        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
-    ) -> T {
-        self.turn(now, |machine, step| {
+    pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+        self.step_past_shelf(|machine, step| {
             self.shelf.recall(|entry| machine.give_back(entry, step));
             event(machine, step)
         })
@@ -110,16 +117,7 @@ impl<C: Lend> Engine<C> {
         self: &Arc<Self>,
         event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
     ) -> T {
-        self.turn(Now::read_sparingly(), event)
-    }
-
-    #[inline]
-    fn turn<T>(
-        self: &Arc<Self>,
-        now: Now,
-        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
-    ) -> T {
-        let mut step = Step::new(now);
+        let mut step = Step::new(Now::read());
         let mut machine = self.machine.lock();
         let answer = event(&mut machine, &mut step);
         machine.settle(&mut step);
@@ -139,7 +137,7 @@ impl<C: Lend> Engine<C> {
                 Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
                 Action::Emit(event) => self.emit(*event),
                 Action::ReportLeaks(leaks) => self.report_leaks(leaks),
-                Action::WakeAt(time) => self.timer.wake_at(time),
+                Action::WakeAt(time) => self.timer.tick_by(time),
                 Action::Forget(cause) => drop(shielded(|| drop(cause))),
             }
         }

@@ -7,14 +7,11 @@ use std::task::{Context, Poll, ready};
 
 use super::checkout::Unfit;
 use super::report::waited;
-use super::{Engine, Inbox, Reply, Waiter, convoy};
-use crate::clock::{Coarse, Now, Span, TICK};
+use super::{Engine, Inbox, Reply, Waiter};
+use crate::clock::{Coarse, Span};
 use crate::machine::{Answer, Place};
 use crate::record::Site;
 use crate::{CheckoutFailure, Error, Lend, Loan};
-
-/// A wait this long can spare a [`TICK`], which lets it make do with a stale reading of the clock.
-const LONG_WAIT: Span = Span::millis(1000);
 
 /// A checkout that will wait. It is written by hand to be small, as a crowd may be waiting.
 pub(crate) struct Checkout<'a, C: Lend> {
@@ -56,12 +53,8 @@ impl<'a, C: Lend> Checkout<'a, C> {
             return Poll::Ready(Err(engine.refuse(why, site, since)));
         }
         loop {
-            let (now, patience) = match patience {
-                short if short < LONG_WAIT => (Now::read(), short),
-                long => (Now::read_sparingly(), Span(long.0.saturating_add(TICK.0))),
-            };
             let (waiter, inbox) = Waiter::waking(Some(context.waker().clone()));
-            let answer = engine.step_at(now, |machine, step| {
+            let answer = engine.step(|machine, step| {
                 if let Some(Unfit(entry, reason)) = unfit.take() {
                     machine.discard(entry, reason, None, step);
                 }
@@ -94,7 +87,6 @@ impl<'a, C: Lend> Checkout<'a, C> {
         let reply = ready!(Pin::new(inbox).poll(context));
         let (place, now) = (*place, Coarse::now());
         self.stage = Stage::Done;
-        convoy::leave_queue(now);
         let (engine, site, since) = (self.engine, self.site, Some(place.since));
         match reply {
             Reply::Resource(entry) => match engine.lend(entry, site, now, since) {

@@ -6,7 +6,7 @@ use super::{Engine, Entry, shielded};
 use crate::adapter::hide_handle;
 use crate::clock::{Exact, Span};
 use crate::record::{Holder, Site};
-use crate::{CheckoutFailure, EventKind, Lend};
+use crate::{CheckoutFailure, EventKind, Events, Lend};
 
 impl<C: Lend> Engine<C> {
     pub(super) fn emit(&self, kind: EventKind<'_>) {
@@ -19,12 +19,6 @@ impl<C: Lend> Engine<C> {
         } else if let Some(kind) = hide_handle(kind) {
             self.events.emit(self.address.as_deref(), kind);
         }
-    }
-
-    pub(super) fn address_of(&self, resource: Option<&C::Resource>) -> Option<Box<str>> {
-        let heard = self.events.is_heard();
-        let address = heard.then(|| shielded(|| self.connector.address(resource)))??;
-        address.map(String::into_boxed_str)
     }
 
     /// On a thread of its own, so that a slow listener cannot hold up the timer's.
@@ -68,4 +62,15 @@ impl<C: Lend> Entry<C> {
 
 pub(super) fn waited(since: Option<Exact>) -> Span {
     since.map_or(Span::ZERO, |since| Exact::now().since(since))
+}
+
+pub(super) fn address_of<C: Lend>(
+    connector: &C,
+    events: &Events,
+    resource: Option<&C::Resource>,
+) -> Option<Box<str>> {
+    let address = events
+        .is_heard()
+        .then(|| shielded(|| connector.address(resource)))??;
+    address.map(String::into_boxed_str)
 }

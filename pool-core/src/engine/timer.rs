@@ -1,146 +1,204 @@
 //! The thread that keeps a pool's deadlines.
 //!
 //! It is a plain thread because a runtime's timer never fires while that runtime is not running.
-//! It starts before the first request, sleeps until the earliest deadline, and ends with the engine.
-//!
-//! The thread also *beats*, once in a few thousand loans and at most once a [`TICK`]. Until the
-//! next beat is due, a loan that began since the last is brief, and its return needs no clock.
+//! It starts on first need, sleeps until the earliest deadline, and ends with its [`Timer`].
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+use std::{fmt, io};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Engine, shielded};
-use crate::clock::{Coarse, Exact, TICK};
-use crate::error::Refusal;
-use crate::runner::Role;
-use crate::{ErrorKind, Lend};
+use super::shielded;
+use crate::clock::Exact;
 
-/// The loans that pay for one beat, in readings of the clock saved.
-const LOANS_A_BEAT: u64 = 4096;
+/// Keeps deadlines on a thread of its own, so that they hold with any runtime or none.
+pub struct Timer(Arc<Shared>);
 
-pub(super) struct Timer(Arc<Alarm>);
-
-struct Alarm {
+struct Shared {
     started: AtomicBool,
-    /// `NEVER` while there are no beats.
-    latest_beat: AtomicU64,
-    setting: Mutex<Setting>,
+    schedule: Mutex<Schedule>,
     changed: Condvar,
+    on_tick: Box<dyn Fn() + Send + Sync>,
 }
 
-struct Setting {
+struct Schedule {
     next_tick: Exact,
-    next_beat: Exact,
-    loans_since_beat: u64,
+    /// The futures in [`Timer::timeout`], by deadline and then by a number that tells them apart.
+    sleepers: BTreeMap<(Exact, u64), Waker>,
+    next_number: u64,
     stopped: bool,
 }
 
 impl Timer {
-    pub fn new() -> Self {
-        let setting = Setting {
+    /// A timer that calls `on_tick` on its thread at the times given to [`tick_by`](Self::tick_by).
+    pub(crate) fn new(on_tick: impl Fn() + Send + Sync + 'static) -> Self {
+        let schedule = Schedule {
             next_tick: Exact::NEVER,
-            next_beat: Exact::NEVER,
-            loans_since_beat: 0,
+            sleepers: BTreeMap::new(),
+            next_number: 0,
             stopped: false,
         };
-        Self(Arc::new(Alarm {
-            started: AtomicBool::new(false),
-            latest_beat: AtomicU64::new(Coarse::NEVER.0),
-            setting: Mutex::new(setting),
+        Self(Arc::new(Shared {
+            started: AtomicBool::new(crate::sync::MODELLED),
+            schedule: Mutex::new(schedule),
             changed: Condvar::new(),
+            on_tick: Box::new(on_tick),
         }))
+    }
+
+    /// Runs `future` for at most `limit`, and gives `None` if it has not finished by then. A
+    /// future that is ready at once never touches the timer.
+    ///
+    /// # Errors
+    ///
+    /// If the system refuses to start the timer's thread. The next call tries again.
+    pub async fn timeout<F: Future>(
+        &self,
+        limit: Duration,
+        future: F,
+    ) -> io::Result<Option<F::Output>> {
+        let deadline = Exact::now().after(limit.into());
+        let (mut future, mut sleeper) = (pin!(future), Sleeper(&self.0, None));
+        poll_fn(|context| match future.as_mut().poll(context) {
+            Poll::Ready(output) => Poll::Ready(Ok(Some(output))),
+            Poll::Pending if Exact::now() >= deadline => Poll::Ready(Ok(None)),
+            Poll::Pending => {
+                self.start()?;
+                sleeper.wake_at(deadline, context.waker().clone());
+                Poll::Pending
+            }
+        })
+        .await
     }
 
     /// Starts the thread, unless it is running.
     #[inline]
-    pub fn start<C: Lend>(&self, engine: &Arc<Engine<C>>) -> std::io::Result<()> {
-        if self.0.started.load(Relaxed) || crate::sync::MODELLED {
+    pub(crate) fn start(&self) -> io::Result<()> {
+        if self.0.started.load(Relaxed) {
             return Ok(());
         }
-        let _setting = self.0.setting.lock();
+        let _one_at_a_time = self.0.schedule.lock();
         if !self.0.started.load(Relaxed) {
-            let (alarm, engine) = (Arc::clone(&self.0), Arc::downgrade(engine));
+            let shared = Arc::clone(&self.0);
             let thread = std::thread::Builder::new().name("pinjam-timer".into());
-            thread.spawn(move || alarm.keep(&engine))?;
+            thread.spawn(move || shared.run())?;
             self.0.started.store(true, Relaxed);
         }
         Ok(())
     }
 
-    pub fn wake_at(&self, time: Exact) {
-        let mut setting = self.0.setting.lock();
-        setting.next_tick = setting.next_tick.min(time);
+    /// Brings the next tick forward to `time`, if it is later than that.
+    pub(crate) fn tick_by(&self, time: Exact) {
+        let mut schedule = self.0.schedule.lock();
+        schedule.next_tick = schedule.next_tick.min(time);
         self.0.changed.notify_one();
     }
+}
 
-    /// Takes note of loans that have ended, and starts to beat after enough of them.
-    pub fn count_loans(&self, loans: u64) {
-        let mut setting = self.0.setting.lock();
-        setting.loans_since_beat += loans;
-        if setting.loans_since_beat >= LOANS_A_BEAT && setting.next_beat == Exact::NEVER {
-            setting.next_beat = Exact::now();
-            self.0.changed.notify_one();
-        }
-    }
-
-    /// Whether `time` is known to be less than a [`TICK`] ago. A late beat makes this wrong, so
-    /// nothing is ever lent on its word.
-    #[inline]
-    pub fn is_recent(&self, time: Coarse) -> bool {
-        time.0 >= self.0.latest_beat.load(Relaxed)
+impl Default for Timer {
+    fn default() -> Self {
+        Self::new(|| {})
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        self.0.setting.lock().stopped = true;
+        self.0.schedule.lock().stopped = true;
         self.0.changed.notify_one();
     }
 }
 
-impl Alarm {
-    fn keep<C: Lend>(&self, engine: &Weak<Engine<C>>) {
-        Role::Timer.assume();
-        let mut setting = self.setting.lock();
-        while !setting.stopped {
-            let now = Exact::now();
-            if setting.next_beat <= now {
-                self.beat(&mut setting, now);
-            } else if setting.next_tick <= now {
-                setting.next_tick = Exact::NEVER;
-                MutexGuard::unlocked(&mut setting, || shielded(|| tick(engine)));
-            } else {
-                match setting.next_tick.min(setting.next_beat) {
-                    Exact::NEVER => self.changed.wait(&mut setting),
-                    due => _ = self.changed.wait_for(&mut setting, due.since(now).into()),
-                }
+impl fmt::Debug for Timer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timer").finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn run(&self) {
+        let mut schedule = self.schedule.lock();
+        while !schedule.stopped {
+            let (now, next_wake) = (Exact::now(), schedule.next_wake());
+            if schedule.next_tick <= now {
+                schedule.next_tick = Exact::NEVER;
+                MutexGuard::unlocked(&mut schedule, || shielded(&self.on_tick));
+            } else if next_wake > now {
+                let sleep = next_wake.min(schedule.next_tick).since(now);
+                self.changed.wait_for(&mut schedule, sleep.into());
+            } else if let Some((_, waker)) = schedule.sleepers.pop_first() {
+                MutexGuard::unlocked(&mut schedule, || shielded(|| waker.wake()));
             }
         }
     }
+}
 
-    fn beat(&self, setting: &mut Setting, now: Exact) {
-        let (beat, next) = match std::mem::take(&mut setting.loans_since_beat) {
-            LOANS_A_BEAT.. => (Coarse::now(), now.after(TICK)),
-            _ => (Coarse::NEVER, Exact::NEVER),
-        };
-        self.latest_beat.store(beat.0, Relaxed);
-        setting.next_beat = next;
+impl Schedule {
+    fn next_wake(&self) -> Exact {
+        let first = self.sleepers.keys().next();
+        first.map_or(Exact::NEVER, |&(deadline, _)| deadline)
     }
 }
 
-fn tick<C: Lend>(engine: &Weak<Engine<C>>) {
-    if let Some(engine) = engine.upgrade() {
-        engine.step(|machine, step| machine.tick(step));
+/// One future's entry in the schedule, if it has one yet. Dropping this removes the entry.
+struct Sleeper<'a>(&'a Shared, Option<(Exact, u64)>);
+
+impl Sleeper<'_> {
+    fn wake_at(&mut self, deadline: Exact, waker: Waker) {
+        let mut schedule = self.0.schedule.lock();
+        if deadline < schedule.next_wake() {
+            self.0.changed.notify_one();
+        }
+        schedule.next_number += 1;
+        let key = *self.1.get_or_insert((deadline, schedule.next_number));
+        let _old_waker = schedule.sleepers.insert(key, waker);
+        drop(schedule);
     }
 }
 
-impl<C: Lend> Engine<C> {
-    /// Every request starts here, because the pool must accept no work whose deadline it cannot keep.
-    #[inline]
-    pub(super) fn start_timer(self: &Arc<Self>) -> Result<(), Arc<Refusal>> {
-        let refuse = |error| Refusal::caused_by(ErrorKind::NoThread, Arc::new(error));
-        self.timer.start(self).map_err(refuse)
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        if let Some(key) = self.1 {
+            // The waker is dropped after the lock is released, as it may run any code.
+            let _waker = self.0.schedule.lock().sleepers.remove(&key);
+        }
+    }
+}
+
+#[cfg(all(test, not(pinjam_loom)))]
+mod tests {
+    use std::future::{pending, ready};
+    use std::task::Context;
+    use std::time::Instant;
+
+    use super::*;
+    use crate::block_on;
+
+    #[test]
+    fn a_ready_future_starts_no_thread() {
+        let timer = Timer::default();
+        let output = block_on(timer.timeout(Duration::ZERO, ready(7)));
+        assert_eq!(output.unwrap(), Some(7));
+        assert!(!timer.0.started.load(Relaxed));
+    }
+
+    #[test]
+    fn a_short_timeout_fires_beside_a_long_one_and_neither_leaves_an_entry() {
+        let timer = Timer::default();
+        let mut long = Box::pin(timer.timeout(Duration::MAX, pending::<()>()));
+        let polled = long.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+        assert!(polled.is_pending());
+        for limit in [Duration::from_millis(5); 2] {
+            let started = Instant::now();
+            let output = block_on(timer.timeout(limit, pending::<()>()));
+            assert!(output.unwrap().is_none() && started.elapsed() >= limit);
+        }
+        drop(long);
+        assert!(timer.0.schedule.lock().sleepers.is_empty());
     }
 }

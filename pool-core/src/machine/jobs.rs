@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::backoff::Backoff;
 use super::{Action, Address, Machine, Order, Phase, Reply, Step, Tracked};
-use crate::clock::{Exact, Span, TICK};
+use crate::clock::{Exact, Span};
 use crate::error::{Cause, HookError};
 use crate::{BoxError, CloseReason, ErrorKind};
 
@@ -172,8 +172,10 @@ impl<R: Tracked, W: Address> Machine<R, W> {
                 self.connect_failed(failure, job.pace != Pace::Overdue, step);
             }
             (Work::Check | Work::Reset, Some(mut resource), Ok(())) => {
-                if job.work == Work::Check {
-                    resource.life_mut().trusted_since = step.now.coarse;
+                // A reset shows that the resource works only where its loan did too.
+                let life = resource.life_mut();
+                if job.work == Work::Check || life.trusted_since >= life.idle_since {
+                    life.trusted_since = step.now.coarse;
                 }
                 self.admit(resource, None, step);
             }
@@ -289,7 +291,6 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             Work::Reset | Work::Close(_) => self.limits.reset_timeout,
         };
         let (driver, overdue) = W::pair();
-        let lag = if step.now.stale { TICK } else { Span::ZERO };
         let job = Job {
             work,
             pace: match work {
@@ -297,7 +298,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
                 _ => Pace::Prompt,
             },
             started: step.now.exact,
-            deadline: step.now.exact.after(limit.into()).after(lag),
+            deadline: step.now.exact.after(limit.into()),
             deaths_seen: self.deaths,
             driver: Some(driver),
         };

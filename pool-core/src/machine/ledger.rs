@@ -43,33 +43,6 @@ pub(crate) struct Totals {
     pub connects: Samples,
 }
 
-/// Waits in a row that count as equal, on their way to a histogram.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Run {
-    micros: u32,
-    count: u32,
-}
-
-impl Run {
-    /// A wait measured with a `stale` clock is no better known than its neighbour's, so it counts
-    /// as that if the two are within a factor of two.
-    #[inline]
-    pub fn extend(&mut self, wait: Span, stale: bool, samples: &mut Samples) {
-        let Ok(micros) = u32::try_from(wait.0 / 1000) else {
-            return samples.record(wait, 1);
-        };
-        let slack = if stale { micros.min(self.micros) } else { 0 };
-        if micros.abs_diff(self.micros) > slack || self.count == u32::MAX {
-            std::mem::replace(self, Self { micros, count: 0 }).add_to(samples);
-        }
-        self.count += 1;
-    }
-
-    pub fn add_to(self, samples: &mut Samples) {
-        samples.record(Span(u64::from(self.micros) * 1000), self.count.into());
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Ledger {
     pub totals: Totals,

@@ -244,10 +244,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         let wait = step.now.exact.since(since);
         match connect {
             Some(connect) => self.ledger.record_wait(wait, connect),
-            None => {
-                self.latest_waits
-                    .extend(wait, step.now.stale, &mut self.ledger.totals.plain_waits)
-            }
+            None => self.ledger.totals.plain_waits.record(wait, 1),
         }
     }
 

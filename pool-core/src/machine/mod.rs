@@ -27,7 +27,7 @@ use rustc_hash::FxHashMap;
 use backoff::Backoff;
 use jobs::Jobs;
 pub(crate) use jobs::{Failure, Work};
-use ledger::{Ledger, Run};
+use ledger::Ledger;
 pub(crate) use ledger::{SharedRecord, Totals};
 pub(crate) use lending::Answer;
 pub(crate) use life::{Ages, Life, Verdict};
@@ -73,9 +73,6 @@ enum Phase {
 /// A connect starts only while `size < max_size`.
 #[repr(C)]
 pub(crate) struct Machine<R, W> {
-    /// With the head of `queue`, this is all that a hand-off writes. They come first, so as to share
-    /// one cache line with the driver's lock.
-    latest_waits: Run,
     queue: Queue<W>,
     phase: Phase,
     /// Out of the machine's hands: with a borrower, on the way to one, or on the driver's shelf.
@@ -120,7 +117,6 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         Self {
             phase: Phase::Open,
             queue: Queue::new(),
-            latest_waits: Run::default(),
             lent: 0,
             idle: VecDeque::new(),
             jobs: Jobs::new(),
@@ -190,9 +186,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     pub fn totals(&self) -> (Totals, Served) {
-        let mut totals = self.ledger.totals.clone();
-        self.latest_waits.add_to(&mut totals.plain_waits);
-        (totals, self.ledger.served())
+        (self.ledger.totals.clone(), self.ledger.served())
     }
 
     pub fn is_closed(&self) -> bool {

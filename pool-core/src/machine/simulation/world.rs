@@ -113,7 +113,6 @@ impl World {
         Now {
             exact: self.time,
             coarse: Moment(self.time.0 - lag + self.skew),
-            stale: false,
         }
     }
 
