@@ -33,6 +33,8 @@ pub enum ErrorKind {
     /// The system refused to start the thread that keeps the pool's deadlines. The next call tries
     /// again.
     NoThread,
+    /// The connector refused, or failed to apply, a scope's session values.
+    ScopeRejected,
 }
 
 /// Why a pool could not do what it was asked.
@@ -115,6 +117,12 @@ impl Error {
         Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
     }
 
+    #[allow(dead_code)]
+    pub(crate) fn scope_rejected(pool: SmolStr, cause: Cause) -> Self {
+        let refusal = Refusal::caused_by(ErrorKind::ScopeRejected, cause);
+        Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
+    }
+
     /// What went wrong, for a program to match on.
     pub fn kind(&self) -> ErrorKind {
         match self.report.as_deref() {
@@ -164,6 +172,13 @@ impl fmt::Display for Error {
                 return write_cause(
                     f,
                     "could not start its timer thread",
+                    diagnosis.last_error(),
+                );
+            }
+            ErrorKind::ScopeRejected => {
+                return write_cause(
+                    f,
+                    "could not apply a scope's session values",
                     diagnosis.last_error(),
                 );
             }

@@ -29,8 +29,8 @@ pub use timer::Timer;
 
 use crate::clock::{Now, Span};
 use crate::config::{Limits, Options};
-use crate::hooks::Hooks;
 use crate::error::Refusal;
+use crate::hooks::Hooks;
 use crate::machine::{self, Action, Ages};
 use crate::runner::{Role, Runner};
 use crate::stats::{LoanTotals, Stats};
@@ -47,6 +47,8 @@ pub(crate) struct Engine<C: Lend> {
     pub events: Events,
     /// As the user wrote them, to judge a resize by.
     pub options: Options,
+    #[allow(dead_code)]
+    pub limits: Limits,
     pub acquire_timeout: Span,
     ages: Ages,
 
@@ -73,6 +75,7 @@ impl<C: Lend> Engine<C> {
             hooks,
             events,
             options,
+            limits,
             acquire_timeout: limits.acquire_timeout.into(),
             ages: Ages::new(&limits),
             shelf: Shelf::lease(),

@@ -1,12 +1,13 @@
 //! Telling the listeners.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Engine, Entry, shielded};
 use crate::adapter::hide_handle;
 use crate::clock::{Exact, Span};
 use crate::record::{Holder, Site};
-use crate::{CheckoutFailure, EventKind, Events, Lend};
+use crate::{CheckoutFailure, ErrorKind, EventKind, Events, Lend};
 
 impl<C: Lend> Engine<C> {
     pub(super) fn emit(&self, kind: EventKind<'_>) {
@@ -32,6 +33,18 @@ impl<C: Lend> Engine<C> {
         };
         let thread = std::thread::Builder::new().name("pinjam-leaks".into());
         drop(thread.spawn(report));
+    }
+
+    /// Reports and counts a checkout that failed before it reached the pool's own queue.
+    #[allow(dead_code)]
+    pub fn record_refusal(self: &Arc<Self>, kind: ErrorKind, site: Site, waited: Duration) {
+        if self.events.hears_each_loan() {
+            self.report_start(site);
+        }
+        self.report_failure(CheckoutFailure::Error(kind), site, waited.into());
+        if let ErrorKind::TimedOut | ErrorKind::QueueFull = kind {
+            self.step(|machine, _| machine.count_refusal(kind, waited.into()));
+        }
     }
 
     #[cold]

@@ -169,6 +169,16 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
     }
 
+    /// Counts a caller who got no loan after waiting for `waited`.
+    pub fn count_refusal(&mut self, kind: ErrorKind, waited: Span) {
+        if kind == ErrorKind::TimedOut {
+            self.ledger.totals.timed_out += 1;
+            self.ledger.totals.plain_waits.record(waited, 1);
+        } else if kind == ErrorKind::QueueFull {
+            self.ledger.totals.rejected += 1;
+        }
+    }
+
     pub(super) fn count_timeout(&mut self, since: Exact, step: &Step<R, W>) {
         self.ledger.totals.timed_out += 1;
         self.record_wait(since, None, step);
