@@ -4,34 +4,52 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use secrecy::{ExposeSecret, SecretString};
+
 use crate::BoxError;
 
-/// Text that has no `Display`, and whose `Debug` hides it.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Secret(String);
+/// Text that has no `Display`, whose `Debug` hides it, and whose memory is zeroed when it is dropped.
+///
+/// It converts from a string, or from the `secrecy` crate's `SecretString`.
+#[derive(Clone, Default)]
+pub struct Secret(SecretString);
 
 impl Secret {
     /// The text itself, for the driver.
     pub fn expose(&self) -> &str {
-        &self.0
+        self.0.expose_secret()
+    }
+}
+
+impl PartialEq for Secret {
+    fn eq(&self, other: &Self) -> bool {
+        self.expose() == other.expose()
+    }
+}
+
+impl Eq for Secret {}
+
+impl From<SecretString> for Secret {
+    fn from(text: SecretString) -> Self {
+        Self(text)
     }
 }
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
-        Self(text)
+        Self(text.into())
     }
 }
 
 impl From<&String> for Secret {
     fn from(text: &String) -> Self {
-        Self(text.clone())
+        text.as_str().into()
     }
 }
 
 impl From<&str> for Secret {
     fn from(text: &str) -> Self {
-        Self(text.to_owned())
+        Self(text.into())
     }
 }
 
