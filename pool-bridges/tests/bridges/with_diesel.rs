@@ -53,6 +53,29 @@ fn the_reset_hook_cleans_a_connection_that_is_then_reused() {
 }
 
 #[test]
+fn the_manuals_hook_keeps_utc_and_ends_a_transaction_begun_in_sql() {
+    let manual = include_str!("../../../docs/bridges.md");
+    let hooks = manual.split("conn.batch_execute(").skip(1);
+    let hooks: Vec<&str> = hooks.map(|rest| rest.split('"').nth(1).unwrap()).collect();
+    assert!(!hooks.is_empty());
+
+    let server = PostgresServer::builder().setting("timezone", "Asia/Jakarta");
+    let server = server.start();
+    for hook in hooks {
+        let db = blocking::Pool::builder(R2d2(ConnectionManager::new(server.url())))
+            .max_size(1)
+            .reset(move |connection: &mut PgConnection| connection.batch_execute(hook))
+            .build()
+            .unwrap();
+        let begin = "BEGIN; CREATE TABLE uncommitted ()";
+        db.pinjam().unwrap().batch_execute(begin).unwrap();
+        let is_clean = "current_setting('timezone') = 'UTC' AND to_regclass('uncommitted') IS NULL";
+        let is_clean = select(sql::<Bool>(is_clean)).get_result(&mut *db.pinjam().unwrap());
+        assert_eq!((is_clean, db.stats().created), (Ok(true), 1));
+    }
+}
+
+#[test]
 fn a_builder_is_refused_until_it_is_told_that_nothing_is_reset() {
     let builder = || {
         blocking::Pool::builder(manager())
