@@ -62,8 +62,8 @@ pub use pool_bridges::r2d2;
 pub use pool_core::derive;
 pub use pool_core::{
     BoxError, Budget, Builder, CheckoutFailure, CloseReason, ConfigError, Error, ErrorKind, Event,
-    EventKind, Events, Latency, Lend, Lender, Limits, Loan, Origin, PoolOption, Returned, Settings,
-    Source, Stats, TimeLimit, Writable, block_on, blocking,
+    EventKind, Events, Latency, Lend, Lender, Limits, Loan, Origin, PoolOption, Returned, Scope,
+    SessionValues, Settings, Source, Stats, TimeLimit, Writable, block_on, blocking,
 };
 #[cfg(feature = "tokio")]
 pub use pool_core::{Connector, Pool};

@@ -43,3 +43,7 @@ mod sqlite {}
 #[cfg(all(feature = "derive", feature = "postgres"))]
 #[doc = include_str!("../docs/sizing.md")]
 mod sizing {}
+
+#[cfg(all(feature = "derive", feature = "postgres"))]
+#[doc = include_str!("../docs/scopes.md")]
+mod scopes {}

@@ -8,10 +8,13 @@ use crate::engine::Engine;
 use crate::event::Listener;
 use crate::hooks::{Call, Hook, HookResult, Hooks};
 use crate::runner::{Runner, Threads};
-use crate::{Budget, ConfigError, Event, Events, Lend, Lender, Settings, Source, TimeLimit};
+use crate::{Budget, ConfigError, Event, Events, Lend, Lender, Settings, TimeLimit};
 
 /// A pool type that a [`Builder`] can make.
-pub trait Assemble: Source + Sized {
+pub trait Assemble: Sized {
+    /// The pool's connector, or for a derived pool its configuration.
+    type Connector: Lend;
+
     /// Starts the pool.
     fn assemble(parts: Parts<Self::Connector>) -> Self;
 }
@@ -218,6 +221,8 @@ impl<P: Assemble> Builder<P> {
         keepalive Keepalive,
         /// A loan held for longer is reported, once. Default: never.
         leak_threshold LeakThreshold,
+        /// A SQL statement that takes longer is logged, with the `tracing` feature. Default 1 s.
+        slow_statement SlowStatement,
     }
 
     /// The share of the server that `max_size` must fit, now and after any resize.
@@ -255,7 +260,7 @@ impl<P: Assemble> Builder<P> {
     }
 }
 
-type Resource<P> = <<P as Source>::Connector as Lend>::Resource;
+type Resource<P> = <<P as Assemble>::Connector as Lend>::Resource;
 
 macro_rules! plain_hooks {
     ($($(#[$doc:meta])* $name:ident $option:ident,)*) => {$(

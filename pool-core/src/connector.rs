@@ -4,9 +4,11 @@
 //! two `Connector` traits for those that do I/O. Any hook may panic: the resource is then closed,
 //! and the pool goes on.
 
+use std::any::Any;
+
 use crate::adapter::DriverPool;
 use crate::config::{ConfigError, Limits, PoolOption};
-use crate::{Budget, Events};
+use crate::{Budget, Events, SessionValues};
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -111,6 +113,25 @@ pub trait Lend: Send + Sync + 'static {
         false
     }
 
+    /// Gives a resource the session values of the [`Scope`](crate::Scope) that is borrowing it. They
+    /// must end with the loan, even under `reset = none`.
+    ///
+    /// It is called only if there are values, after the checkout and before the borrower gets the
+    /// loan. It is the one hook here that may wait: the borrower polls it, within its own deadline
+    /// and perhaps with no runtime. If it fails or is dropped, the loan is returned as usual.
+    ///
+    /// # Errors
+    ///
+    /// The checkout fails with [`ScopeRejected`](crate::ErrorKind::ScopeRejected). The error must not
+    /// show a secret. By default every value is refused.
+    fn apply_session(
+        &self,
+        _resource: &mut Self::Resource,
+        _values: &SessionValues,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        async { Err("this connector takes no session values".into()) }
+    }
+
     /// Whether a connect error, such as a wrong password, is not worth waiting out. It fails the
     /// waiters at once if the pool has no live resource.
     fn is_permanent(&self, _error: &Self::Error) -> bool {
@@ -135,6 +156,15 @@ pub trait Lend: Send + Sync + 'static {
     /// The driver's own pool, where the resources are only handles to one.
     fn driver_pool(&self) -> Option<&dyn DriverPool> {
         None
+    }
+
+    /// The connector that opens the resources, which a derived configuration holds in a field.
+    #[doc(hidden)]
+    fn as_any(&self) -> &dyn Any
+    where
+        Self: Sized,
+    {
+        self
     }
 }
 

@@ -117,7 +117,6 @@ impl Error {
         Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
     }
 
-    #[allow(dead_code)]
     pub(crate) fn scope_rejected(pool: SmolStr, cause: Cause) -> Self {
         let refusal = Refusal::caused_by(ErrorKind::ScopeRejected, cause);
         Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)

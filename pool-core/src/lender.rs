@@ -13,7 +13,8 @@ use crate::clock::Span;
 use crate::engine::{Checkout, Engine};
 use crate::machine::Goal;
 use crate::record::Site;
-use crate::{ConfigError, Error, Lend, Loan, Stats, block_on};
+use crate::scope::{Acquire, Conditions};
+use crate::{ConfigError, Error, Lend, Limits, Loan, Scope, Stats, block_on};
 
 /// The methods of a pool. Both pool types, and every derived pool, deref to this.
 ///
@@ -45,7 +46,11 @@ use crate::{ConfigError, Error, Lend, Loan, Stats, block_on};
 /// assert_eq!(pool.pinjam().unwrap_err().kind(), ErrorKind::Closed);
 /// # Ok::<(), pinjam::BoxError>(())
 /// ```
-pub struct Lender<C: Lend>(Arc<Owner<C>>);
+pub struct Lender<C: Lend> {
+    owner: Arc<Owner<C>>,
+    /// `None` unless this handle is a [`Scope`].
+    pub(crate) conditions: Option<Arc<Conditions>>,
+}
 
 /// Resources keep the engine alive, so the handles count themselves apart, here. It is padded
 /// so that cloning a handle does not disturb those who only read through one.
@@ -59,12 +64,15 @@ impl<C: Lend> Drop for Owner<C> {
 
 impl<C: Lend> Lender<C> {
     pub(crate) fn new(engine: Arc<Engine<C>>) -> Self {
-        Self(Arc::new(Owner(engine.into())))
+        Self {
+            owner: Arc::new(Owner(engine.into())),
+            conditions: None,
+        }
     }
 
     #[inline]
     pub(crate) fn engine(&self) -> &Arc<Engine<C>> {
-        &self.0.0
+        &self.owner.0
     }
 
     /// Borrows a resource, waiting in order of arrival for up to `acquire_timeout`.
@@ -113,8 +121,7 @@ impl<C: Lend> Lender<C> {
     #[track_caller]
     #[inline]
     pub fn pinjam(&self) -> Result<Loan<C>, Error> {
-        self.engine()
-            .block_for_checkout(Location::caller(), self.engine().acquire_timeout)
+        self.pinjam_at(Location::caller(), self.engine().acquire_timeout)
     }
 
     /// Like [`pinjam`](Self::pinjam), with `timeout` in place of `acquire_timeout`.
@@ -125,8 +132,7 @@ impl<C: Lend> Lender<C> {
     #[track_caller]
     #[inline]
     pub fn pinjam_within(&self, timeout: Duration) -> Result<Loan<C>, Error> {
-        self.engine()
-            .block_for_checkout(Location::caller(), timeout.into())
+        self.pinjam_at(Location::caller(), timeout.into())
     }
 
     /// Borrows an idle resource if nobody waits for one. It never waits, so it makes only the
@@ -140,7 +146,16 @@ impl<C: Lend> Lender<C> {
     #[track_caller]
     #[inline]
     pub fn try_acquire(&self) -> Result<Loan<C>, Error> {
-        self.engine().try_checkout(Location::caller())
+        match &self.conditions {
+            None => self.engine().try_checkout(Location::caller()),
+            Some(conditions) => conditions.try_acquire(self, Location::caller()),
+        }
+    }
+
+    /// Makes a handle on this pool to which conditions can be attached, as in
+    /// `pool.scope().max_loans(2)`. On a scope, the new handle starts with that scope's conditions.
+    pub fn scope(&self) -> Scope<C> {
+        Scope(self.clone())
     }
 
     /// Opens `min_idle` resources, and at least one, so that a service can fail at start-up.
@@ -251,20 +266,39 @@ impl<C: Lend> Lender<C> {
         self.engine().events.label()
     }
 
+    /// The limits that the pool was built with. [`stats`](Self::stats) has the current `max_size`.
+    pub fn limits(&self) -> &Limits {
+        &self.engine().limits
+    }
+
     /// The connector, which for a derived pool is its configuration.
     pub fn connector(&self) -> &C {
         &self.engine().connector
     }
 
     #[inline]
-    pub(crate) fn acquire_at(&self, site: Site, patience: Span) -> Checkout<'_, C> {
-        Checkout::new(self.engine(), site, patience)
+    pub(crate) fn acquire_at(&self, site: Site, timeout: Span) -> Acquire<'_, C> {
+        match &self.conditions {
+            None => Acquire::Direct(Checkout::new(self.engine(), site, timeout)),
+            Some(conditions) => conditions.acquire(self, site, timeout.into()),
+        }
+    }
+
+    #[inline]
+    fn pinjam_at(&self, site: Site, timeout: Span) -> Result<Loan<C>, Error> {
+        match &self.conditions {
+            None => self.engine().block_for_checkout(site, timeout),
+            Some(conditions) => block_on(conditions.acquire(self, site, timeout.into())),
+        }
     }
 }
 
 impl<C: Lend> Clone for Lender<C> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self {
+            owner: Arc::clone(&self.owner),
+            conditions: self.conditions.clone(),
+        }
     }
 }
 

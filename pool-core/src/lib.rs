@@ -23,6 +23,8 @@ mod park;
 mod pool;
 mod record;
 mod runner;
+mod scope;
+mod session_values;
 mod source;
 mod stats;
 mod sync;
@@ -40,6 +42,8 @@ pub use loan::Loan;
 pub use park::block_on;
 #[cfg(feature = "tokio")]
 pub use pool::Pool;
+pub use scope::Scope;
+pub use session_values::SessionValues;
 pub use source::{Origin, Source};
 pub use stats::{Latency, Stats};
 pub use writable::Writable;

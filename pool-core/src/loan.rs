@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::Lend;
 use crate::engine::Entry;
+use crate::scope::Permit;
 
 /// A borrowed resource. It derefs to the resource, and goes back to its pool when dropped.
 ///
@@ -37,11 +38,22 @@ use crate::engine::Entry;
 pub struct Loan<C: Lend> {
     /// `None` only while the loan ends.
     entry: Option<Box<Entry<C>>>,
+    /// Its permits under scopes' `max_loans`, which are released after the resource has gone back.
+    #[expect(clippy::box_collection, reason = "it keeps a loan two words long")]
+    permits: Option<Box<Vec<Permit>>>,
 }
 
 impl<C: Lend> Loan<C> {
     pub(crate) fn new(entry: Box<Entry<C>>) -> Self {
-        Self { entry: Some(entry) }
+        Self {
+            entry: Some(entry),
+            permits: None,
+        }
+    }
+
+    pub(crate) fn with_permits(mut self, permits: Vec<Permit>) -> Self {
+        self.permits = (!permits.is_empty()).then(|| Box::new(permits));
+        self
     }
 
     /// The resource's number in its pool, counted from 1, as events and errors give it. It is 0

@@ -16,6 +16,8 @@ macro_rules! pool_type {
         }
 
         impl<C: $connector> Assemble for Pool<C> {
+            type Connector = C;
+
             fn assemble(parts: Parts<C>) -> Self {
                 Self(parts.$start::<$flavor>())
             }

@@ -13,6 +13,7 @@ pub const TIMES: &[&str] = &[
     "max_lifetime",
     "keepalive",
     "leak_threshold",
+    "slow_statement",
 ];
 pub const STRUCT_ONLY: &[&str] = &[
     "blocking",
@@ -55,6 +56,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
     ("max_lifetime", "connmaxlifetime poolrecycle"),
     ("keepalive", "keepalivetime"),
     ("leak_threshold", "leakdetectionthreshold"),
+    ("slow_statement", "logslowstatements"),
     (
         "setup",
         "afterconnect connectioninitsql onacquire postcreate",

@@ -45,6 +45,7 @@ mod mock;
 mod operations;
 mod order;
 mod runtimes;
+mod scopes;
 mod stats;
 mod support;
 mod unseen_deaths;

@@ -61,6 +61,7 @@ const OPTIONS: &[(&str, &[&str])] = &[
     ),
     ("keepalive", &["poolhealthcheckperiod", "ttlcheckinterval"]),
     ("leak_threshold", &[]),
+    ("slow_statement", &[]),
     ("reset", &["resetconnection"]),
     ("read_only", &[]),
 ];

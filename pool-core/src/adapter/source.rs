@@ -6,8 +6,10 @@ use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use crate::{Error, Lend, Lender, Loan};
+use super::Timer;
+use crate::{Error, Lend, Lender, Limits, Loan, SessionValues};
 
 /// Something that a call can run on: a pool, a loan, a transaction, or a pointer to one of them.
 ///
@@ -49,6 +51,19 @@ pub trait AnyPool<R>: Sync {
 
     /// The connector that opens the resources, for an adapter to downcast to its own.
     fn connector(&self) -> &dyn Any;
+
+    /// The limits that the pool was built with.
+    fn limits(&self) -> &Limits;
+
+    /// The [`timeout`](crate::Scope::timeout) of the scope that this handle is. `borrow` already
+    /// obeys it. A call that borrows, runs and returns must fit all of that into it.
+    fn timeout(&self) -> Option<Duration>;
+
+    /// The session values of the scope that this handle is, if it has any. `borrow` applies them.
+    fn session_values(&self) -> Option<&SessionValues>;
+
+    /// The timer that keeps the pool's deadlines. It needs no runtime.
+    fn timer(&self) -> &Timer;
 }
 
 impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
@@ -67,7 +82,23 @@ impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
     }
 
     fn connector(&self) -> &dyn Any {
-        self.connector()
+        self.connector().as_any()
+    }
+
+    fn limits(&self) -> &Limits {
+        self.limits()
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.conditions.as_ref()?.timeout
+    }
+
+    fn session_values(&self) -> Option<&SessionValues> {
+        Some(&self.conditions.as_ref()?.session).filter(|values| !values.is_empty())
+    }
+
+    fn timer(&self) -> &Timer {
+        &self.engine().timer
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Limits {
     pub keepalive: TimeLimit,
     /// A loan held for longer is reported.
     pub leak_threshold: TimeLimit,
+    /// A SQL statement that takes longer is logged.
+    pub slow_statement: TimeLimit,
 }
 
 impl Limits {
@@ -52,6 +54,7 @@ impl Limits {
         max_lifetime: TimeLimit::After(Duration::from_mins(30)),
         keepalive: TimeLimit::After(Duration::from_mins(2)),
         leak_threshold: TimeLimit::Never,
+        slow_statement: TimeLimit::After(Duration::from_secs(1)),
     };
 
     pub(super) fn of(options: &Options) -> Self {
@@ -83,6 +86,7 @@ impl Limits {
             max_lifetime: time(PoolOption::MaxLifetime, default.max_lifetime),
             keepalive: time(PoolOption::Keepalive, default.keepalive),
             leak_threshold: time(PoolOption::LeakThreshold, default.leak_threshold),
+            slow_statement: time(PoolOption::SlowStatement, default.slow_statement),
         }
     }
 

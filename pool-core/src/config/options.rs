@@ -39,6 +39,7 @@ pool_options! {
     MaxLifetime "max_lifetime",
     Keepalive "keepalive",
     LeakThreshold "leak_threshold",
+    SlowStatement "slow_statement",
     Server "server",
     Reserved "reserved",
     Instances "instances",

@@ -4,10 +4,12 @@
 //! A configuration implements neither `Connector` trait. `Pool::builder` therefore refuses it,
 //! and only the derived pool, which applies its limits and hooks, can be built from it.
 
+use std::any::Any;
+
 use super::{Config, Drive, Failure, Resource};
 use crate::adapter::DriverPool;
 use crate::drive::Attempt;
-use crate::{ConfigError, Lend, PoolOption, Returned, Settings};
+use crate::{BoxError, ConfigError, Lend, PoolOption, Returned, SessionValues, Settings};
 
 #[diagnostic::do_not_recommend]
 impl<C: Config> Lend for C {
@@ -45,6 +47,14 @@ impl<C: Config> Lend for C {
         self.pool_connector().in_transaction(resource)
     }
 
+    fn apply_session(
+        &self,
+        resource: &mut Resource<C>,
+        values: &SessionValues,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        self.pool_connector().apply_session(resource, values)
+    }
+
     fn is_permanent(&self, error: &Failure) -> bool {
         error.permanent
     }
@@ -60,6 +70,10 @@ impl<C: Config> Lend for C {
     #[inline]
     fn driver_pool(&self) -> Option<&dyn DriverPool> {
         self.pool_connector().driver_pool()
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        self.pool_connector()
     }
 }
 

@@ -47,7 +47,6 @@ pub(crate) struct Engine<C: Lend> {
     pub events: Events,
     /// As the user wrote them, to judge a resize by.
     pub options: Options,
-    #[allow(dead_code)]
     pub limits: Limits,
     pub acquire_timeout: Span,
     ages: Ages,

@@ -36,7 +36,6 @@ impl<C: Lend> Engine<C> {
     }
 
     /// Reports and counts a checkout that failed before it reached the pool's own queue.
-    #[allow(dead_code)]
     pub fn record_refusal(self: &Arc<Self>, kind: ErrorKind, site: Site, waited: Duration) {
         if self.events.hears_each_loan() {
             self.report_start(site);

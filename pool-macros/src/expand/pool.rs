@@ -67,6 +67,8 @@ impl Expansion<'_> {
             }
 
             #assemble {
+                type Connector = #config;
+
                 fn assemble(__parts: #core::Parts<#config>) -> Self {
                     Self(#flavor::start(__parts))
                 }

@@ -1,0 +1,123 @@
+//! The fair semaphore behind `max_loans`.
+//!
+//! Every caller takes a numbered ticket. A permit that is released goes straight to the lowest
+//! ticket in the queue, so no permit is free while anyone waits, and no newcomer can overtake.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::future::poll_fn;
+use std::panic::Location;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+type Site = &'static Location<'static>;
+
+/// How many of the oldest holders an error names.
+const NAMED_HOLDERS: usize = 3;
+
+pub(super) struct LoanLimit {
+    max_loans: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    next_ticket: u64,
+    /// Where each permit was asked for, and when it was granted.
+    holders: BTreeMap<u64, (Site, Instant)>,
+    /// Not empty only while there are `max_loans` holders.
+    queue: BTreeMap<u64, (Site, Option<Waker>)>,
+}
+
+/// A place in a limit's queue, and later one of its permits. Dropping it gives up either.
+pub(crate) struct Permit {
+    limit: Arc<LoanLimit>,
+    ticket: u64,
+}
+
+impl LoanLimit {
+    pub fn new(max_loans: usize) -> Arc<Self> {
+        let state = Mutex::default();
+        Arc::new(Self { max_loans, state })
+    }
+
+    /// Takes a permit or joins the queue, unless `max_waiters` already wait. Also says whether the
+    /// permit was granted at once.
+    pub fn request(self: &Arc<Self>, site: Site, max_waiters: usize) -> Option<(Permit, bool)> {
+        let mut state = self.state.lock();
+        let (ticket, is_granted) = (state.next_ticket, state.holders.len() < self.max_loans);
+        if is_granted {
+            state.holders.insert(ticket, (site, Instant::now()));
+        } else if state.queue.len() < max_waiters {
+            state.queue.insert(ticket, (site, None));
+        } else {
+            return None;
+        }
+        state.next_ticket += 1;
+        let limit = Arc::clone(self);
+        Some((Permit { limit, ticket }, is_granted))
+    }
+
+    /// The counts and the oldest holders, for an error.
+    pub fn describe(&self) -> String {
+        let state = self.state.lock();
+        let (held, waiting) = (state.holders.len(), state.queue.len());
+        let oldest: Vec<_> = state
+            .holders
+            .values()
+            .take(NAMED_HOLDERS)
+            .copied()
+            .collect();
+        drop(state);
+        let name = |&(site, since): &(Site, Instant)| {
+            format!("from {site} for {}ms", since.elapsed().as_millis())
+        };
+        let oldest: Vec<_> = oldest.iter().map(name).collect();
+        format!(
+            "({held} of {} taken, {waiting} waiting); oldest holders: {}",
+            self.max_loans,
+            oldest.join(", ")
+        )
+    }
+}
+
+impl Permit {
+    /// Waits until this has left the queue.
+    pub async fn granted(&self) {
+        poll_fn(|context| {
+            let waker = context.waker().clone();
+            let mut state = self.limit.state.lock();
+            let Some((_, slot)) = state.queue.get_mut(&self.ticket) else {
+                return Poll::Ready(());
+            };
+            // A waker's destructor may run any code, so it runs after the lock is released.
+            let _old_waker = slot.replace(waker);
+            drop(state);
+            Poll::Pending
+        })
+        .await;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = self.limit.state.lock();
+        if state.holders.remove(&self.ticket).is_none() {
+            let _place = state.queue.remove(&self.ticket);
+            drop(state);
+        } else if let Some((ticket, (site, waker))) = state.queue.pop_first() {
+            state.holders.insert(ticket, (site, Instant::now()));
+            drop(state);
+            waker.into_iter().for_each(Waker::wake);
+        }
+    }
+}
+
+impl fmt::Debug for LoanLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.max_loans.fmt(f)
+    }
+}
