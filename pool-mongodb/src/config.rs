@@ -9,7 +9,7 @@ use mongodb::options::{ClientOptions, ConnectionString, Credential, HostInfo, Se
 use pool_core::adapter::{Secret, refuse_pool_option};
 use pool_core::{ConfigError, Limits};
 
-use crate::connector::Shared;
+use crate::connector::PoolState;
 
 type Adjustment = Arc<dyn Fn(&mut ClientOptions) + Send + Sync>;
 
@@ -44,7 +44,7 @@ pub struct MongoDb {
     spare_auth_source: Option<String>,
     adjustments: Vec<Adjustment>,
     /// Set when a pool is built.
-    pub(crate) shared: Option<Arc<Shared>>,
+    pub(crate) shared: Option<Arc<PoolState>>,
 }
 
 impl MongoDb {
@@ -165,27 +165,27 @@ impl MongoDb {
             adjust(&mut options);
         }
         let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-        impose(
+        apply_limit(
             &mut options.max_pool_size,
             Some(count(limits.max_size)),
             "max_size",
         )?;
-        impose(
+        apply_limit(
             &mut options.min_pool_size,
             Some(count(limits.min_idle)),
             "min_idle",
         )?;
-        impose(
+        apply_limit(
             &mut options.max_connecting,
             Some(count(limits.max_connecting)),
             "max_connecting",
         )?;
-        impose(
+        apply_limit(
             &mut options.max_idle_time,
             limits.idle_timeout.duration(),
             "idle_timeout",
         )?;
-        impose(
+        apply_limit(
             &mut options.connect_timeout,
             Some(connect_timeout(limits)),
             "connect_timeout",
@@ -199,7 +199,7 @@ fn connect_timeout(limits: &Limits) -> Duration {
     limits.connect_timeout.duration().unwrap_or_default()
 }
 
-fn impose<T: PartialEq>(
+fn apply_limit<T: PartialEq>(
     option: &mut Option<T>,
     limit: Option<T>,
     name: &str,

@@ -9,14 +9,14 @@ use pool_core::adapter::{Connections, DriverPool};
 use pool_core::{BoxError, ConfigError, Connector, Lend, PoolOption, Returned, Settings};
 use tokio::time::timeout;
 
-use crate::ledger::Ledger;
-use crate::link::Link;
+use crate::client::SharedClient;
+use crate::events::Reporter;
 use crate::{Handle, MONITORS, MongoDb};
 
 /// What a connector knows once it has a pool.
-pub(crate) struct Shared {
+pub(crate) struct PoolState {
     settings: Settings,
-    ledger: Arc<Ledger>,
+    reporter: Arc<Reporter>,
     /// No client is dropped under this lock: that emits events, and a listener may call the pool.
     current: Mutex<Current>,
 }
@@ -24,54 +24,54 @@ pub(crate) struct Shared {
 /// The client that new handles get.
 enum Current {
     None,
-    Open(Arc<Link>),
+    Open(Arc<SharedClient>),
     Closed,
 }
 
-impl Shared {
-    fn link(&self) -> Option<Arc<Link>> {
+impl PoolState {
+    fn client(&self) -> Option<Arc<SharedClient>> {
         match &*self.current.lock() {
-            Current::Open(link) if link.has_runtime() => Some(Arc::clone(link)),
+            Current::Open(client) if client.has_runtime() => Some(Arc::clone(client)),
             _ => None,
         }
     }
 
-    async fn open(&self, server: &MongoDb) -> Result<Arc<Link>, BoxError> {
-        if let Some(link) = self.link() {
-            return Ok(link);
+    async fn open(&self, server: &MongoDb) -> Result<Arc<SharedClient>, BoxError> {
+        if let Some(client) = self.client() {
+            return Ok(client);
         }
         let options = server.resolve(&self.settings.limits).await?;
         let mut current = self.current.lock();
         match &*current {
             // Another connect got here first.
-            Current::Open(link) if link.has_runtime() => Ok(Arc::clone(link)),
+            Current::Open(client) if client.has_runtime() => Ok(Arc::clone(client)),
             Current::Closed => Err("the pool is closed".into()),
             _ => {
-                let link = Arc::new(Link::new(options, &self.settings, &self.ledger)?);
-                let dead = std::mem::replace(&mut *current, Current::Open(Arc::clone(&link)));
+                let client = Arc::new(SharedClient::new(options, &self.settings, &self.reporter)?);
+                let dead = std::mem::replace(&mut *current, Current::Open(Arc::clone(&client)));
                 drop(current);
                 drop(dead);
-                Ok(link)
+                Ok(client)
             }
         }
     }
 
     /// Leaves the present client to its handles, the last of which shuts it down.
-    fn let_go(&self, next: Current) {
+    fn replace_client(&self, next: Current) {
         let mut current = self.current.lock();
         if !matches!(*current, Current::Closed) {
             let before = std::mem::replace(&mut *current, next);
-            if let (Current::Open(link), Current::None) = (&before, &*current) {
-                link.mark_cleared();
+            if let (Current::Open(client), Current::None) = (&before, &*current) {
+                client.mark_cleared();
             }
             drop(current);
         }
     }
 }
 
-impl DriverPool for Shared {
+impl DriverPool for PoolState {
     fn connections(&self) -> Connections {
-        self.ledger.counts()
+        self.reporter.counts()
     }
 
     fn check_resize(&self, max_size: usize) -> Result<(), ConfigError> {
@@ -86,11 +86,11 @@ impl DriverPool for Shared {
     }
 
     fn clear(&self) {
-        self.let_go(Current::None);
+        self.replace_client(Current::None);
     }
 
     fn close(&self) {
-        self.let_go(Current::Closed);
+        self.replace_client(Current::Closed);
     }
 }
 
@@ -117,9 +117,9 @@ impl Lend for MongoDb {
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         self.check(&settings.limits)?;
-        self.shared = Some(Arc::new(Shared {
+        self.shared = Some(Arc::new(PoolState {
             settings: settings.clone(),
-            ledger: Arc::new(Ledger::new(settings.events.clone())),
+            reporter: Arc::new(Reporter::new(settings.events.clone())),
             current: Mutex::new(Current::None),
         }));
         Ok(())
@@ -157,8 +157,8 @@ impl Lend for MongoDb {
     }
 
     fn check_budget(&self) -> Result<(), BoxError> {
-        let link = self.shared.as_ref().and_then(|shared| shared.link());
-        match link.and_then(|link| link.first_report()) {
+        let client = self.shared.as_ref().and_then(|shared| shared.client());
+        match client.and_then(|client| client.first_report()) {
             Some(report) => Ok(report.check_budget()?),
             None => Ok(()),
         }
@@ -175,19 +175,21 @@ impl Connector for MongoDb {
             .shared
             .as_ref()
             .ok_or("`MongoDb` connects only in a pool")?;
-        let link = shared.open(self).await?;
+        let client = shared.open(self).await?;
         // Just ahead of the pool's own deadline, whose error could not say that there is no primary.
         let limit = shared.settings.limits.connect_timeout.duration();
-        let patience = limit.map_or(Duration::MAX, |limit| limit - limit / 10);
+        let ping_timeout = limit.map_or(Duration::MAX, |limit| limit - limit / 10);
         let unanswered = |_| {
             format!(
                 "no suitable server answered in time, among {}",
-                link.topology()
+                client.topology()
             )
         };
-        timeout(patience, link.ping()).await.map_err(unanswered)??;
-        link.settle_in().await?;
-        Ok(Handle(link))
+        timeout(ping_timeout, client.ping())
+            .await
+            .map_err(unanswered)??;
+        client.initialize().await?;
+        Ok(Handle(client))
     }
 
     async fn validate(&self, handle: &mut Handle) -> Result<(), BoxError> {
@@ -195,8 +197,8 @@ impl Connector for MongoDb {
     }
 
     async fn close(&self, handle: Handle) {
-        if let Some(link) = Arc::into_inner(handle.0) {
-            link.shut_down().await;
+        if let Some(client) = Arc::into_inner(handle.0) {
+            client.shut_down().await;
         }
     }
 }

@@ -8,13 +8,13 @@ use mongodb::error::Result;
 use mongodb::{Client, Collection};
 
 use crate::ServerConnections;
-use crate::link::Link;
+use crate::client::SharedClient;
 
 /// A turn to use the pool's [`Client`], to which it derefs.
 ///
 /// There are as many turns as connections. While every borrower runs one command at a time, and
 /// none after its loan has ended, no command waits inside the driver for another to finish.
-pub struct Handle(pub(crate) Arc<Link>);
+pub struct Handle(pub(crate) Arc<SharedClient>);
 
 impl Handle {
     /// A collection of the connector's database. It borrows the loan, so that the compiler refuses

@@ -7,18 +7,18 @@
 
 #![forbid(unsafe_code)]
 
+mod budget;
+mod client;
 mod config;
 mod connector;
+mod events;
 mod handle;
-mod ledger;
-mod link;
-mod reach;
-mod server;
+mod reachability;
 
+pub use budget::ServerConnections;
 pub use config::MongoDb;
 pub use handle::Handle;
 pub use mongodb::{self as driver, bson};
-pub use server::ServerConnections;
 
 /// The driver watches each server over one connection, and times round trips over another.
 const MONITORS: usize = 2;

@@ -11,73 +11,81 @@ use pool_core::Settings;
 use tokio::sync::{OnceCell, oneshot};
 
 use crate::ServerConnections;
-use crate::ledger::{Ledger, Roll};
-use crate::reach::Reach;
-use crate::server::Share;
+use crate::budget::PoolBudget;
+use crate::events::{ConnectionTracker, Reporter};
+use crate::reachability::Reachability;
 
-pub(crate) struct Link {
+pub(crate) struct SharedClient {
     pub client: Client,
     pub database: Database,
     /// Where the client's own tasks and sockets live.
     pub runtime: tokio::runtime::Handle,
     /// Its other end is held by a task there, and goes if the runtime does.
-    lifeline: oneshot::Sender<()>,
-    share: Option<Share>,
-    roll: Arc<Roll>,
-    reach: Arc<Reach>,
+    runtime_alive: oneshot::Sender<()>,
+    share: Option<PoolBudget>,
+    tracker: Arc<ConnectionTracker>,
+    reachability: Arc<Reachability>,
     first_report: OnceCell<Option<ServerConnections>>,
 }
 
-impl Link {
+impl SharedClient {
     /// Starts a client on the current runtime.
     pub fn new(
         mut options: ClientOptions,
         settings: &Settings,
-        ledger: &Arc<Ledger>,
+        reporter: &Arc<Reporter>,
     ) -> Result<Self> {
-        let roll = Arc::new(Roll::new(Arc::clone(ledger)));
-        let reach = Arc::new(Reach::new(Arc::clone(ledger)));
-        listen(&mut options.cmap_event_handler, &roll, Roll::record);
-        listen(&mut options.sdam_event_handler, &reach, Reach::record);
+        let tracker = Arc::new(ConnectionTracker::new(Arc::clone(reporter)));
+        let reachability = Arc::new(Reachability::new(Arc::clone(reporter)));
+        listen(
+            &mut options.cmap_event_handler,
+            &tracker,
+            ConnectionTracker::record,
+        );
+        listen(
+            &mut options.sdam_event_handler,
+            &reachability,
+            Reachability::record,
+        );
         let client = Client::with_options(options)?;
-        let (lifeline, end) = oneshot::channel();
+        let (runtime_alive, end) = oneshot::channel();
         tokio::spawn(end);
         Ok(Self {
             database: (client.default_database()).unwrap_or_else(|| client.database("test")),
             client,
             runtime: tokio::runtime::Handle::current(),
-            lifeline,
-            share: Share::of(settings),
-            roll,
-            reach,
+            runtime_alive,
+            share: PoolBudget::of(settings),
+            tracker,
+            reachability,
             first_report: OnceCell::new(),
         })
     }
 
     #[inline]
     pub fn has_runtime(&self) -> bool {
-        !self.lifeline.is_closed()
+        !self.runtime_alive.is_closed()
     }
 
     #[inline]
     pub fn is_usable(&self) -> bool {
-        self.has_runtime() && !self.reach.is_lost()
+        self.has_runtime() && !self.reachability.is_unreachable()
     }
 
     /// Proves that a command can run. Left alone, the driver would sit out its whole server
     /// selection timeout before it told why no server answers.
     pub async fn ping(&self) -> Result<()> {
-        let lost = self.reach.next_loss();
+        let unreachable = self.reachability.next_outage();
         let ping = self.database.run_command(doc! { "ping": 1 });
         tokio::select! {
             biased;
             reply = ping.selection_criteria(self.criteria()) => reply.map(drop),
-            cause = lost => Err(cause),
+            cause = unreachable => Err(cause),
         }
     }
 
     /// Once for each client: opens `min_idle` connections, and reads the server's limit.
-    pub async fn settle_in(&self) -> Result<()> {
+    pub async fn initialize(&self) -> Result<()> {
         let once = self.first_report.get_or_try_init(|| async {
             self.client.warm_connection_pool().await;
             if self.share.is_none() {
@@ -106,11 +114,11 @@ impl Link {
     }
 
     pub fn topology(&self) -> String {
-        self.reach.topology()
+        self.reachability.topology()
     }
 
     pub fn mark_cleared(&self) {
-        self.roll.mark_cleared();
+        self.tracker.mark_cleared();
     }
 
     /// Waits for dropped sessions and cursors to clean up, then closes every connection.

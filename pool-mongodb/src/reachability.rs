@@ -10,38 +10,38 @@ use mongodb::options::ServerAddress;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use crate::ledger::Ledger;
+use crate::events::Reporter;
 
-pub(crate) struct Reach {
-    ledger: Arc<Ledger>,
-    servers: Mutex<HashMap<ServerAddress, Pulse>>,
+pub(crate) struct Reachability {
+    reporter: Arc<Reporter>,
+    servers: Mutex<HashMap<ServerAddress, Heartbeat>>,
     /// Whether every server is silent, for checkouts to read without the lock.
-    lost: AtomicBool,
-    losses: broadcast::Sender<Error>,
+    unreachable: AtomicBool,
+    outages: broadcast::Sender<Error>,
     topology: Mutex<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Pulse {
-    Untried,
-    Answers,
-    Silent,
+enum Heartbeat {
+    Pending,
+    Succeeded,
+    Failed,
 }
 
-impl Reach {
-    pub fn new(ledger: Arc<Ledger>) -> Self {
+impl Reachability {
+    pub fn new(reporter: Arc<Reporter>) -> Self {
         Self {
-            ledger,
+            reporter,
             servers: Mutex::default(),
-            lost: AtomicBool::new(false),
-            losses: broadcast::Sender::new(1),
+            unreachable: AtomicBool::new(false),
+            outages: broadcast::Sender::new(1),
             topology: Mutex::default(),
         }
     }
 
     #[inline]
-    pub fn is_lost(&self) -> bool {
-        self.lost.load(Relaxed)
+    pub fn is_unreachable(&self) -> bool {
+        self.unreachable.load(Relaxed)
     }
 
     /// The servers and their roles, in the driver's words.
@@ -51,12 +51,12 @@ impl Reach {
 
     /// The error of the next heartbeat that leaves every server silent. An earlier one would not
     /// do, since its server may be back.
-    pub fn next_loss(&self) -> impl Future<Output = Error> {
-        let mut losses = self.losses.subscribe();
+    pub fn next_outage(&self) -> impl Future<Output = Error> {
+        let mut outages = self.outages.subscribe();
         async move {
             loop {
                 // It fails only by lagging, as `self` keeps the sender.
-                if let Ok(error) = losses.recv().await {
+                if let Ok(error) = outages.recv().await {
                     return error;
                 }
             }
@@ -68,7 +68,7 @@ impl Reach {
             SdamEvent::ServerOpening(event) => self.change(|servers| {
                 servers
                     .entry(event.address.clone())
-                    .or_insert(Pulse::Untried);
+                    .or_insert(Heartbeat::Pending);
             }),
             SdamEvent::ServerClosed(event) => self.change(|servers| {
                 servers.remove(&event.address);
@@ -77,16 +77,16 @@ impl Reach {
                 *self.topology.lock() = event.new_description.to_string();
             }
             SdamEvent::ServerHeartbeatSucceeded(event) => {
-                self.beat(&event.server_address, Pulse::Answers);
+                self.set_heartbeat(&event.server_address, Heartbeat::Succeeded);
             }
             SdamEvent::ServerHeartbeatFailed(event) => {
-                let before = self.beat(&event.server_address, Pulse::Silent);
+                let before = self.set_heartbeat(&event.server_address, Heartbeat::Failed);
                 // After an answer, what failed is the monitor's old connection, not a connect.
-                if before.is_some_and(|pulse| pulse != Pulse::Answers) {
-                    self.ledger
+                if before.is_some_and(|heartbeat| heartbeat != Heartbeat::Succeeded) {
+                    self.reporter
                         .unreachable(&event.server_address, &event.failure);
-                    if self.is_lost() {
-                        let _ = self.losses.send(event.failure.clone());
+                    if self.is_unreachable() {
+                        let _ = self.outages.send(event.failure.clone());
                     }
                 }
             }
@@ -94,16 +94,18 @@ impl Reach {
         }
     }
 
-    /// Gives the server's pulse before this one, unless it has left the deployment.
-    fn beat(&self, address: &ServerAddress, pulse: Pulse) -> Option<Pulse> {
-        self.change(|servers| Some(std::mem::replace(servers.get_mut(address)?, pulse)))
+    /// Gives the server's heartbeat before this one, unless it has left the deployment.
+    fn set_heartbeat(&self, address: &ServerAddress, heartbeat: Heartbeat) -> Option<Heartbeat> {
+        self.change(|servers| Some(std::mem::replace(servers.get_mut(address)?, heartbeat)))
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut HashMap<ServerAddress, Pulse>) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut HashMap<ServerAddress, Heartbeat>) -> T) -> T {
         let mut servers = self.servers.lock();
         let answer = change(&mut servers);
-        let lost = servers.values().all(|&pulse| pulse == Pulse::Silent);
-        self.lost.store(lost, Relaxed);
+        let unreachable = servers
+            .values()
+            .all(|&heartbeat| heartbeat == Heartbeat::Failed);
+        self.unreachable.store(unreachable, Relaxed);
         answer
     }
 }

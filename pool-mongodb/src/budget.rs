@@ -11,12 +11,12 @@ use crate::MONITORS;
 
 /// A pool's declared budget, with the size that it was built with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Share {
+pub(crate) struct PoolBudget {
     budget: Budget,
     max_size: usize,
 }
 
-impl Share {
+impl PoolBudget {
     pub fn of(settings: &Settings) -> Option<Self> {
         let (budget, max_size) = (settings.budget?, settings.limits.max_size);
         Some(Self { budget, max_size })
@@ -35,11 +35,11 @@ pub struct ServerConnections {
     pub total_created: usize,
     /// Those turned away since it started, or 0 from a server too old to count them.
     pub rejected: usize,
-    share: Option<Share>,
+    share: Option<PoolBudget>,
 }
 
 impl ServerConnections {
-    pub(crate) fn read(status: &Document, share: Option<Share>) -> Result<Self> {
+    pub(crate) fn read(status: &Document, share: Option<PoolBudget>) -> Result<Self> {
         let connections = status.get("connections").and_then(Bson::as_document);
         let count = |name: &str| {
             let value = connections?.get(name)?;
@@ -68,7 +68,7 @@ impl ServerConnections {
     /// The most that the declared fleet opens to it, monitoring connections included. `None` if the
     /// pool has no budget.
     pub fn budgeted(&self) -> Option<usize> {
-        let Share { budget, max_size } = self.share?;
+        let PoolBudget { budget, max_size } = self.share?;
         Some(budget.instances.saturating_mul(max_size + MONITORS))
     }
 

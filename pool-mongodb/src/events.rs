@@ -11,13 +11,13 @@ use pool_core::adapter::Connections;
 use pool_core::{CloseReason, EventKind, Events};
 
 /// The books of one pool, which outlast any one client.
-pub(crate) struct Ledger {
+pub(crate) struct Reporter {
     events: Events,
     last_id: AtomicU64,
     counts: Mutex<Connections>,
 }
 
-impl Ledger {
+impl Reporter {
     pub fn new(events: Events) -> Self {
         Self {
             events,
@@ -34,13 +34,13 @@ impl Ledger {
     /// until one succeeds, so an outage would otherwise leave no trace.
     pub fn unreachable(&self, address: &ServerAddress, error: &mongodb::error::Error) {
         self.counts.lock().fail();
-        let (id, reason) = (self.announce(address), CloseReason::ConnectFailed);
+        let (id, reason) = (self.report_created(address), CloseReason::ConnectFailed);
         let error = Some(error as _);
         self.emit(address, EventKind::ConnectionClosed { id, reason, error });
     }
 
     /// The driver numbers connections for each server and client, and we for the whole pool.
-    fn announce(&self, address: &ServerAddress) -> u64 {
+    fn report_created(&self, address: &ServerAddress) -> u64 {
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
         self.emit(address, EventKind::ConnectionCreated { id });
         id
@@ -54,8 +54,8 @@ impl Ledger {
 }
 
 /// The connections that one client has now.
-pub(crate) struct Roll {
-    ledger: Arc<Ledger>,
+pub(crate) struct ConnectionTracker {
+    reporter: Arc<Reporter>,
     connections: Mutex<HashMap<(ServerAddress, u32), Connection>>,
     cleared: AtomicBool,
 }
@@ -65,10 +65,10 @@ struct Connection {
     ready: bool,
 }
 
-impl Roll {
-    pub fn new(ledger: Arc<Ledger>) -> Self {
+impl ConnectionTracker {
+    pub fn new(reporter: Arc<Reporter>) -> Self {
         Self {
-            ledger,
+            reporter,
             connections: Mutex::default(),
             cleared: AtomicBool::new(false),
         }
@@ -84,8 +84,8 @@ impl Roll {
     pub fn record(&self, event: &CmapEvent) {
         match event {
             CmapEvent::ConnectionCreated(event) => {
-                self.ledger.counts.lock().begin();
-                let id = self.ledger.announce(&event.address);
+                self.reporter.counts.lock().begin();
+                let id = self.reporter.report_created(&event.address);
                 let key = (event.address.clone(), event.connection_id);
                 (self.connections.lock()).insert(key, Connection { id, ready: false });
             }
@@ -97,9 +97,9 @@ impl Roll {
                 };
                 connection.ready = true;
                 let (id, duration) = (connection.id, event.duration);
-                self.ledger.counts.lock().succeed(duration);
+                self.reporter.counts.lock().succeed(duration);
                 drop(connections);
-                (self.ledger).emit(&event.address, EventKind::ConnectionReady { id, duration });
+                (self.reporter).emit(&event.address, EventKind::ConnectionReady { id, duration });
             }
             CmapEvent::ConnectionClosed(event) => {
                 let key = (event.address.clone(), event.connection_id);
@@ -111,7 +111,7 @@ impl Roll {
                     ConnectionClosedReason::Idle => CloseReason::Idle,
                     ConnectionClosedReason::Stale => CloseReason::Cleared,
                     ConnectionClosedReason::Dropped => CloseReason::Discarded,
-                    ConnectionClosedReason::PoolClosed => self.reason_for_end(),
+                    ConnectionClosedReason::PoolClosed => self.shutdown_reason(),
                     _ => CloseReason::Broken,
                 };
                 self.close(&event.address, &connection, reason);
@@ -128,12 +128,12 @@ impl Roll {
         let gone: Vec<_> = connections.extract_if(|key, _| of(&key.0)).collect();
         drop(connections);
         for ((address, _), connection) in gone {
-            self.close(&address, &connection, self.reason_for_end());
+            self.close(&address, &connection, self.shutdown_reason());
         }
     }
 
     fn close(&self, address: &ServerAddress, connection: &Connection, reason: CloseReason) {
-        let mut counts = self.ledger.counts.lock();
+        let mut counts = self.reporter.counts.lock();
         if connection.ready {
             counts.close();
         } else {
@@ -144,10 +144,10 @@ impl Roll {
         }
         drop(counts);
         let (id, error) = (connection.id, None);
-        (self.ledger).emit(address, EventKind::ConnectionClosed { id, reason, error });
+        (self.reporter).emit(address, EventKind::ConnectionClosed { id, reason, error });
     }
 
-    fn reason_for_end(&self) -> CloseReason {
+    fn shutdown_reason(&self) -> CloseReason {
         if self.cleared.load(Relaxed) {
             CloseReason::Cleared
         } else {
@@ -156,7 +156,7 @@ impl Roll {
     }
 }
 
-impl Drop for Roll {
+impl Drop for ConnectionTracker {
     fn drop(&mut self) {
         self.close_all(|_| true);
     }
