@@ -4,28 +4,22 @@ use std::{fmt, io};
 
 use mongodb::bson::{Bson, Document};
 use mongodb::error::Result;
+use pool_core::Budget;
 use pool_core::adapter::{OverBudget, ServerLimits};
-use pool_core::{Budget, Settings};
 
 use crate::MONITORS;
 
 /// A pool's declared budget, with the size that it was built with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct PoolBudget {
-    budget: Budget,
-    max_size: usize,
-}
-
-impl PoolBudget {
-    pub fn of(settings: &Settings) -> Option<Self> {
-        let (budget, max_size) = (settings.budget?, settings.limits.max_size);
-        Some(Self { budget, max_size })
-    }
+    pub declared: Budget,
+    pub max_size: usize,
 }
 
 /// One server's connections from all of its clients, as `serverStatus` gives them. It displays as
 /// one line, with the pool's budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ServerConnections {
     /// Those open now.
     pub current: usize,
@@ -35,11 +29,11 @@ pub struct ServerConnections {
     pub total_created: usize,
     /// Those turned away since it started, or 0 from a server too old to count them.
     pub rejected: usize,
-    share: Option<PoolBudget>,
+    budget: Option<PoolBudget>,
 }
 
 impl ServerConnections {
-    pub(crate) fn read(status: &Document, share: Option<PoolBudget>) -> Result<Self> {
+    pub(crate) fn read(status: &Document, budget: Option<PoolBudget>) -> Result<Self> {
         let connections = status.get("connections").and_then(Bson::as_document);
         let count = |name: &str| {
             let value = connections?.get(name)?;
@@ -56,7 +50,7 @@ impl ServerConnections {
             available: required("available")?,
             total_created: required("totalCreated")?,
             rejected: count("rejected").unwrap_or(0),
-            share,
+            budget,
         })
     }
 
@@ -68,35 +62,35 @@ impl ServerConnections {
     /// The most that the declared fleet opens to it, monitoring connections included. `None` if the
     /// pool has no budget.
     pub fn budgeted(&self) -> Option<usize> {
-        let PoolBudget { budget, max_size } = self.share?;
-        Some(budget.instances.saturating_mul(max_size + MONITORS))
+        let PoolBudget { declared, max_size } = self.budget?;
+        Some(declared.instances.saturating_mul(max_size + MONITORS))
     }
 
-    /// The fleet, monitors included, is known to fit the declared limit; this compares the real one.
+    /// Compares the declared budget with the real server. The monitoring connections are left out
+    /// here, as they were counted against the declared limit when the pool was built.
     pub(crate) fn check_budget(&self) -> std::result::Result<(), OverBudget> {
         let limits = ServerLimits {
             max_connections: self.limit(),
             used: self.current,
             ..ServerLimits::default()
         };
-        (self.share).map_or(Ok(()), |share| limits.check(share.budget, share.max_size))
+        (self.budget).map_or(Ok(()), |it| limits.check(it.declared, it.max_size))
     }
 }
 
 impl fmt::Display for ServerConnections {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (current, limit) = (self.current, self.limit());
-        write!(f, "{current} of {limit} connections open, ")?;
-        write!(
-            f,
-            "{} created, {} rejected",
-            self.total_created, self.rejected
-        )?;
-        match self.budgeted().zip(self.share) {
-            Some((need, share)) => {
-                write!(f, "; the budget takes {need} of {}", share.budget.server)
-            }
-            None => Ok(()),
+        let Self {
+            current,
+            total_created,
+            rejected,
+            ..
+        } = self;
+        write!(f, "{current} of {} connections open, ", self.limit())?;
+        write!(f, "{total_created} created, {rejected} rejected")?;
+        if let Some((need, budget)) = self.budgeted().zip(self.budget) {
+            write!(f, "; the budget takes {need} of {}", budget.declared.server)?;
         }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! One client of the driver's, which all handles share.
+//! The driver's client, which all the handles of a pool share.
 
 use std::sync::Arc;
 
@@ -20,12 +20,13 @@ pub(crate) struct SharedClient {
     pub database: Database,
     /// Where the client's own tasks and sockets live.
     pub runtime: tokio::runtime::Handle,
-    /// Its other end is held by a task there, and goes if the runtime does.
+    /// A task on that runtime holds the receiver, so this closes when the runtime shuts down.
     runtime_alive: oneshot::Sender<()>,
-    share: Option<PoolBudget>,
-    tracker: Arc<ConnectionTracker>,
-    reachability: Arc<Reachability>,
-    first_report: OnceCell<Option<ServerConnections>>,
+    budget: Option<PoolBudget>,
+    pub tracker: Arc<ConnectionTracker>,
+    pub reachability: Arc<Reachability>,
+    /// The server's connections at the start, if the pool has a budget and may ask for them.
+    pub first_report: OnceCell<Option<ServerConnections>>,
 }
 
 impl SharedClient {
@@ -36,17 +37,15 @@ impl SharedClient {
         reporter: &Arc<Reporter>,
     ) -> Result<Self> {
         let tracker = Arc::new(ConnectionTracker::new(Arc::clone(reporter)));
-        let reachability = Arc::new(Reachability::new(Arc::clone(reporter)));
-        listen(
-            &mut options.cmap_event_handler,
-            &tracker,
-            ConnectionTracker::record,
-        );
-        listen(
-            &mut options.sdam_event_handler,
-            &reachability,
-            Reachability::record,
-        );
+        let reachability = Arc::<Reachability>::default();
+        let (for_cmap, for_sdam) = (Arc::clone(&tracker), Arc::clone(&reachability));
+        let reporter = Arc::clone(reporter);
+        listen(&mut options.cmap_event_handler, move |event| {
+            for_cmap.record(event)
+        });
+        listen(&mut options.sdam_event_handler, move |event| {
+            for_sdam.record(event, &reporter)
+        });
         let client = Client::with_options(options)?;
         let (runtime_alive, end) = oneshot::channel();
         tokio::spawn(end);
@@ -55,44 +54,42 @@ impl SharedClient {
             client,
             runtime: tokio::runtime::Handle::current(),
             runtime_alive,
-            share: PoolBudget::of(settings),
+            budget: (settings.budget).map(|declared| PoolBudget {
+                declared,
+                max_size: settings.limits.max_size,
+            }),
             tracker,
             reachability,
             first_report: OnceCell::new(),
         })
     }
 
-    #[inline]
     pub fn has_runtime(&self) -> bool {
         !self.runtime_alive.is_closed()
     }
 
-    #[inline]
-    pub fn is_usable(&self) -> bool {
-        self.has_runtime() && !self.reachability.is_unreachable()
-    }
-
-    /// Proves that a command can run. Left alone, the driver would sit out its whole server
-    /// selection timeout before it told why no server answers.
+    /// Checks that a command can run. If no server can be reached, this fails at the next failed
+    /// connect. The driver alone would give the cause only after its server selection timeout.
     pub async fn ping(&self) -> Result<()> {
-        let unreachable = self.reachability.next_outage();
+        // An outage from before this call is not reported, since the server may be back.
+        let mut outage = self.reachability.outage.subscribe();
         let ping = self.database.run_command(doc! { "ping": 1 });
         tokio::select! {
             biased;
             reply = ping.selection_criteria(self.criteria()) => reply.map(drop),
-            cause = unreachable => Err(cause),
+            _ = outage.changed() => outage.borrow().clone().map_or(Ok(()), Err),
         }
     }
 
-    /// Once for each client: opens `min_idle` connections, and reads the server's limit.
+    /// Opens `min_idle` connections and reads the server's limit, the first time that it is called.
     pub async fn initialize(&self) -> Result<()> {
         let once = self.first_report.get_or_try_init(|| async {
             self.client.warm_connection_pool().await;
-            if self.share.is_none() {
+            if self.budget.is_none() {
                 return Ok(None);
             }
             match self.report().await {
-                // Most applications' users may not ask, and that must not keep them out.
+                // Most database users lack the privilege, and must be able to connect anyway.
                 Err(error) if matches!(*error.kind, ErrorKind::Command(_)) => Ok(None),
                 report => report.map(Some),
             }
@@ -100,25 +97,11 @@ impl SharedClient {
         once.await.map(drop)
     }
 
-    pub fn first_report(&self) -> Option<ServerConnections> {
-        *self.first_report.get()?
-    }
-
     pub async fn report(&self) -> Result<ServerConnections> {
         let admin = self.client.database("admin");
         let status = admin.run_command(doc! { "serverStatus": 1 });
-        ServerConnections::read(
-            &status.selection_criteria(self.criteria()).await?,
-            self.share,
-        )
-    }
-
-    pub fn topology(&self) -> String {
-        self.reachability.topology()
-    }
-
-    pub fn mark_cleared(&self) {
-        self.tracker.mark_cleared();
+        let status = status.selection_criteria(self.criteria()).await?;
+        ServerConnections::read(&status, self.budget)
     }
 
     /// Waits for dropped sessions and cursors to clean up, then closes every connection.
@@ -140,15 +123,15 @@ impl SharedClient {
     }
 }
 
-/// Puts `record` in front of the user's own handler. Only a callback keeps events in order.
-fn listen<S, E>(handler: &mut Option<EventHandler<E>>, state: &Arc<S>, record: fn(&S, &E))
-where
-    S: Send + Sync + 'static,
-    E: Send + Sync + 'static,
-{
-    let (state, users) = (Arc::clone(state), handler.take());
+/// Calls `record` before the user's own handler. It is a callback because the driver's other kinds
+/// of handler lose the order of events.
+fn listen<E: Send + Sync + 'static>(
+    handler: &mut Option<EventHandler<E>>,
+    record: impl Fn(&E) + Send + Sync + 'static,
+) {
+    let users = handler.take();
     *handler = Some(EventHandler::callback(move |event| {
-        record(&state, &event);
+        record(&event);
         match &users {
             Some(EventHandler::Callback(callback)) => callback(event),
             Some(EventHandler::AsyncCallback(callback)) => drop(tokio::spawn(callback(event))),

@@ -40,7 +40,7 @@ type Adjustment = Arc<dyn Fn(&mut ClientOptions) + Send + Sync>;
 #[derive(Clone)]
 pub struct MongoDb {
     url: ConnectionString,
-    /// The `authSource` of a URL without a user, which the driver drops. One may yet be given.
+    /// The driver drops the `authSource` of a URL that has no user, but `user` may add one later.
     spare_auth_source: Option<String>,
     adjustments: Vec<Adjustment>,
     /// Set when a pool is built.
@@ -124,7 +124,7 @@ impl MongoDb {
         (self.url.credential).get_or_insert_with(|| Credential::builder().source(source).build())
     }
 
-    /// The hosts, which are no secret.
+    /// The hosts without the login, for events and `Debug`.
     pub(crate) fn hosts(&self) -> String {
         match &self.url.host_info {
             HostInfo::HostIdentifiers(hosts) => {
@@ -164,41 +164,35 @@ impl MongoDb {
         for adjust in &self.adjustments {
             adjust(&mut options);
         }
-        let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-        apply_limit(
-            &mut options.max_pool_size,
-            Some(count(limits.max_size)),
-            "max_size",
-        )?;
-        apply_limit(
-            &mut options.min_pool_size,
-            Some(count(limits.min_idle)),
-            "min_idle",
-        )?;
-        apply_limit(
-            &mut options.max_connecting,
-            Some(count(limits.max_connecting)),
-            "max_connecting",
-        )?;
-        apply_limit(
-            &mut options.max_idle_time,
-            limits.idle_timeout.duration(),
-            "idle_timeout",
-        )?;
+        let counts = [
+            (&mut options.max_pool_size, limits.max_size, "max_size"),
+            (&mut options.min_pool_size, limits.min_idle, "min_idle"),
+            (
+                &mut options.max_connecting,
+                limits.max_connecting,
+                "max_connecting",
+            ),
+        ];
+        for (option, limit, name) in counts {
+            apply_limit(option, Some(limit.try_into().unwrap_or(u32::MAX)), name)?;
+        }
+        let (idle, connect) = (limits.idle_timeout.duration(), connect_timeout(limits));
+        apply_limit(&mut options.max_idle_time, idle, "idle_timeout")?;
         apply_limit(
             &mut options.connect_timeout,
-            Some(connect_timeout(limits)),
+            Some(connect),
             "connect_timeout",
         )?;
         Ok(options)
     }
 }
 
-/// To the driver, zero means never.
+/// The driver reads a timeout of zero as no timeout.
 fn connect_timeout(limits: &Limits) -> Duration {
     limits.connect_timeout.duration().unwrap_or_default()
 }
 
+/// Sets one of the driver's options to the pool's limit, unless the user set it to something else.
 fn apply_limit<T: PartialEq>(
     option: &mut Option<T>,
     limit: Option<T>,

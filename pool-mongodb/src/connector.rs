@@ -1,6 +1,7 @@
 //! The pool's hooks.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use mongodb::error::ErrorKind;
@@ -17,7 +18,8 @@ use crate::{Handle, MONITORS, MongoDb};
 pub(crate) struct PoolState {
     settings: Settings,
     reporter: Arc<Reporter>,
-    /// No client is dropped under this lock: that emits events, and a listener may call the pool.
+    /// A client must not be dropped under this lock, because that emits events, and a listener may
+    /// call the pool.
     current: Mutex<Current>,
 }
 
@@ -48,30 +50,17 @@ impl PoolState {
             Current::Closed => Err("the pool is closed".into()),
             _ => {
                 let client = Arc::new(SharedClient::new(options, &self.settings, &self.reporter)?);
-                let dead = std::mem::replace(&mut *current, Current::Open(Arc::clone(&client)));
+                let _dead = std::mem::replace(&mut *current, Current::Open(Arc::clone(&client)));
                 drop(current);
-                drop(dead);
                 Ok(client)
             }
-        }
-    }
-
-    /// Leaves the present client to its handles, the last of which shuts it down.
-    fn replace_client(&self, next: Current) {
-        let mut current = self.current.lock();
-        if !matches!(*current, Current::Closed) {
-            let before = std::mem::replace(&mut *current, next);
-            if let (Current::Open(client), Current::None) = (&before, &*current) {
-                client.mark_cleared();
-            }
-            drop(current);
         }
     }
 }
 
 impl DriverPool for PoolState {
     fn connections(&self) -> Connections {
-        self.reporter.counts()
+        self.reporter.counts.lock().clone()
     }
 
     fn check_resize(&self, max_size: usize) -> Result<(), ConfigError> {
@@ -85,12 +74,18 @@ impl DriverPool for PoolState {
         Ok(())
     }
 
+    /// The old client stays with its handles, and the last of them shuts it down.
     fn clear(&self) {
-        self.replace_client(Current::None);
+        let mut current = self.current.lock();
+        if let Current::Open(client) = &*current {
+            client.tracker.is_cleared.store(true, Relaxed);
+            let _old = std::mem::replace(&mut *current, Current::None);
+            drop(current);
+        }
     }
 
     fn close(&self) {
-        self.replace_client(Current::Closed);
+        let _old = std::mem::replace(&mut *self.current.lock(), Current::Closed);
     }
 }
 
@@ -119,37 +114,37 @@ impl Lend for MongoDb {
         self.check(&settings.limits)?;
         self.shared = Some(Arc::new(PoolState {
             settings: settings.clone(),
-            reporter: Arc::new(Reporter::new(settings.events.clone())),
+            reporter: Arc::new(Reporter {
+                events: settings.events.clone(),
+                last_id: 0.into(),
+                counts: Mutex::default(),
+            }),
             current: Mutex::new(Current::None),
         }));
         Ok(())
     }
 
     /// A handle has no state. Transactions belong to sessions, which abort when they are dropped.
-    #[inline]
     fn on_return(&self, _handle: &mut Handle) -> Returned {
         Returned::Clean
     }
 
-    #[inline]
     fn is_broken(&self, handle: &mut Handle) -> bool {
-        !handle.0.is_usable()
+        !handle.0.has_runtime() || handle.0.reachability.is_unreachable()
     }
 
     fn is_permanent(&self, error: &BoxError) -> bool {
-        let kind = error
-            .downcast_ref::<mongodb::error::Error>()
-            .map(|error| &*error.kind);
-        error.is::<ConfigError>()
-            || matches!(
-                kind,
-                Some(
-                    ErrorKind::Authentication { .. }
-                        | ErrorKind::IncompatibleServer { .. }
-                        | ErrorKind::InvalidArgument { .. }
-                        | ErrorKind::InvalidTlsConfig { .. }
-                )
-            )
+        use ErrorKind::{Authentication, IncompatibleServer, InvalidArgument, InvalidTlsConfig};
+        match error.downcast_ref::<mongodb::error::Error>() {
+            Some(error) => matches!(
+                *error.kind,
+                Authentication { .. }
+                    | IncompatibleServer { .. }
+                    | InvalidArgument { .. }
+                    | InvalidTlsConfig { .. }
+            ),
+            None => error.is::<ConfigError>(),
+        }
     }
 
     fn address(&self, _handle: Option<&Handle>) -> Option<String> {
@@ -158,10 +153,8 @@ impl Lend for MongoDb {
 
     fn check_budget(&self) -> Result<(), BoxError> {
         let client = self.shared.as_ref().and_then(|shared| shared.client());
-        match client.and_then(|client| client.first_report()) {
-            Some(report) => Ok(report.check_budget()?),
-            None => Ok(()),
-        }
+        let report = client.and_then(|client| *client.first_report.get()?);
+        Ok(report.map_or(Ok(()), |report| report.check_budget())?)
     }
 
     fn driver_pool(&self) -> Option<&dyn DriverPool> {
@@ -171,23 +164,16 @@ impl Lend for MongoDb {
 
 impl Connector for MongoDb {
     async fn connect(&self) -> Result<Handle, BoxError> {
-        let shared = self
-            .shared
-            .as_ref()
-            .ok_or("`MongoDb` connects only in a pool")?;
+        let shared = (self.shared.as_ref()).ok_or("`MongoDb` connects only in a pool")?;
         let client = shared.open(self).await?;
-        // Just ahead of the pool's own deadline, whose error could not say that there is no primary.
+        // This ends just before `connect_timeout`, whose error could not describe the servers.
         let limit = shared.settings.limits.connect_timeout.duration();
-        let ping_timeout = limit.map_or(Duration::MAX, |limit| limit - limit / 10);
-        let unanswered = |_| {
-            format!(
-                "no suitable server answered in time, among {}",
-                client.topology()
-            )
+        let limit = limit.map_or(Duration::MAX, |limit| limit - limit / 10);
+        let Ok(answer) = timeout(limit, client.ping()).await else {
+            let topology = client.reachability.topology.lock();
+            return Err(format!("no suitable server answered in time, among {topology}").into());
         };
-        timeout(ping_timeout, client.ping())
-            .await
-            .map_err(unanswered)??;
+        answer?;
         client.initialize().await?;
         Ok(Handle(client))
     }

@@ -1,4 +1,4 @@
-//! The driver's connection events, as the pool's events and counts.
+//! Turning the driver's connection events into the pool's events and counts.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,46 +10,32 @@ use parking_lot::Mutex;
 use pool_core::adapter::Connections;
 use pool_core::{CloseReason, EventKind, Events};
 
-/// The books of one pool, which outlast any one client.
+/// The ids, counts and listeners of one pool. They outlast a client, which `clear` replaces.
 pub(crate) struct Reporter {
-    events: Events,
-    last_id: AtomicU64,
-    counts: Mutex<Connections>,
+    pub events: Events,
+    pub last_id: AtomicU64,
+    pub counts: Mutex<Connections>,
 }
 
 impl Reporter {
-    pub fn new(events: Events) -> Self {
-        Self {
-            events,
-            last_id: AtomicU64::new(0),
-            counts: Mutex::default(),
-        }
-    }
-
-    pub fn counts(&self) -> Connections {
-        self.counts.lock().clone()
-    }
-
-    /// Reports a failed attempt of the driver's to reach a server. It opens no pooled connection
-    /// until one succeeds, so an outage would otherwise leave no trace.
+    /// Reports a failed heartbeat as a failed connect. The driver opens no pooled connection until
+    /// a heartbeat succeeds, so an outage would otherwise leave no trace.
     pub fn unreachable(&self, address: &ServerAddress, error: &mongodb::error::Error) {
         self.counts.lock().fail();
-        let (id, reason) = (self.report_created(address), CloseReason::ConnectFailed);
+        let (id, reason) = (self.created(address), CloseReason::ConnectFailed);
         let error = Some(error as _);
         self.emit(address, EventKind::ConnectionClosed { id, reason, error });
     }
 
-    /// The driver numbers connections for each server and client, and we for the whole pool.
-    fn report_created(&self, address: &ServerAddress) -> u64 {
+    /// Returns a new id, because the driver's own are unique only for one server and client.
+    fn created(&self, address: &ServerAddress) -> u64 {
         let id = self.last_id.fetch_add(1, Relaxed) + 1;
         self.emit(address, EventKind::ConnectionCreated { id });
         id
     }
 
     fn emit(&self, address: &ServerAddress, kind: EventKind<'_>) {
-        if self.events.is_heard() {
-            self.events.emit(Some(&address.to_string()), kind);
-        }
+        self.events.emit(Some(&address.to_string()), kind);
     }
 }
 
@@ -57,9 +43,11 @@ impl Reporter {
 pub(crate) struct ConnectionTracker {
     reporter: Arc<Reporter>,
     connections: Mutex<HashMap<(ServerAddress, u32), Connection>>,
-    cleared: AtomicBool,
+    /// Whether the client is ending because of `clear`, as opposed to `close`.
+    pub is_cleared: AtomicBool,
 }
 
+#[derive(Clone, Copy)]
 struct Connection {
     id: u64,
     ready: bool,
@@ -70,36 +58,30 @@ impl ConnectionTracker {
         Self {
             reporter,
             connections: Mutex::default(),
-            cleared: AtomicBool::new(false),
+            is_cleared: AtomicBool::new(false),
         }
     }
 
-    /// From now on the client's end is due to `clear`, not to `close`.
-    pub fn mark_cleared(&self) {
-        self.cleared.store(true, Relaxed);
-    }
-
-    /// The driver's checkouts are left out: the pool reports its loans instead, and unlike the
-    /// driver it also reports those that are cancelled.
+    /// The driver's checkouts are left out. The pool reports its loans instead, and unlike the
+    /// driver it also reports the checkouts that are cancelled.
     pub fn record(&self, event: &CmapEvent) {
         match event {
             CmapEvent::ConnectionCreated(event) => {
                 self.reporter.counts.lock().begin();
-                let id = self.reporter.report_created(&event.address);
+                let id = self.reporter.created(&event.address);
                 let key = (event.address.clone(), event.connection_id);
                 (self.connections.lock()).insert(key, Connection { id, ready: false });
             }
             CmapEvent::ConnectionReady(event) => {
                 let key = (event.address.clone(), event.connection_id);
                 let mut connections = self.connections.lock();
-                let Some(connection) = connections.get_mut(&key) else {
-                    return;
-                };
-                connection.ready = true;
-                let (id, duration) = (connection.id, event.duration);
-                self.reporter.counts.lock().succeed(duration);
-                drop(connections);
-                (self.reporter).emit(&event.address, EventKind::ConnectionReady { id, duration });
+                if let Some(connection) = connections.get_mut(&key) {
+                    connection.ready = true;
+                    let (id, duration) = (connection.id, event.duration);
+                    self.reporter.counts.lock().succeed(duration);
+                    drop(connections);
+                    (self.reporter).emit(&key.0, EventKind::ConnectionReady { id, duration });
+                }
             }
             CmapEvent::ConnectionClosed(event) => {
                 let key = (event.address.clone(), event.connection_id);
@@ -114,25 +96,23 @@ impl ConnectionTracker {
                     ConnectionClosedReason::PoolClosed => self.shutdown_reason(),
                     _ => CloseReason::Broken,
                 };
-                self.close(&event.address, &connection, reason);
+                self.close(&event.address, connection, reason);
             }
             CmapEvent::PoolClosed(event) => self.close_all(|address| *address == event.address),
             _ => {}
         }
     }
 
-    /// The driver says nothing of a connection that opens just as its server's pool ends, or of any
-    /// if its runtime shuts down.
+    /// The driver reports no close for a connection that opens just as its server's pool ends, or
+    /// for any connection if its runtime shuts down.
     fn close_all(&self, of: impl Fn(&ServerAddress) -> bool) {
-        let mut connections = self.connections.lock();
-        let gone: Vec<_> = connections.extract_if(|key, _| of(&key.0)).collect();
-        drop(connections);
+        let gone: Vec<_> = (self.connections.lock().extract_if(|key, _| of(&key.0))).collect();
         for ((address, _), connection) in gone {
-            self.close(&address, &connection, self.shutdown_reason());
+            self.close(&address, connection, self.shutdown_reason());
         }
     }
 
-    fn close(&self, address: &ServerAddress, connection: &Connection, reason: CloseReason) {
+    fn close(&self, address: &ServerAddress, connection: Connection, reason: CloseReason) {
         let mut counts = self.reporter.counts.lock();
         if connection.ready {
             counts.close();
@@ -148,7 +128,7 @@ impl ConnectionTracker {
     }
 
     fn shutdown_reason(&self) -> CloseReason {
-        if self.cleared.load(Relaxed) {
+        if self.is_cleared.load(Relaxed) {
             CloseReason::Cleared
         } else {
             CloseReason::PoolClosed

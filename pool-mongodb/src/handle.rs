@@ -10,15 +10,15 @@ use mongodb::{Client, Collection};
 use crate::ServerConnections;
 use crate::client::SharedClient;
 
-/// A turn to use the pool's [`Client`], to which it derefs.
+/// A permit to use the pool's [`Client`], to which it derefs.
 ///
-/// There are as many turns as connections. While every borrower runs one command at a time, and
-/// none after its loan has ended, no command waits inside the driver for another to finish.
+/// There are as many handles as connections. If every borrower runs one command at a time, and none
+/// after its loan has ended, no command has to wait inside the driver for another to finish.
 pub struct Handle(pub(crate) Arc<SharedClient>);
 
 impl Handle {
     /// A collection of the connector's database. It borrows the loan, so that the compiler refuses
-    /// a command that would run after the turn is over.
+    /// a command that would run after the loan has ended.
     ///
     /// ```compile_fail,E0716
     /// # use pool_mongodb::{MongoDb, bson::{Document, doc}};
@@ -31,7 +31,7 @@ impl Handle {
         &'a self,
         name: &str,
     ) -> impl Deref<Target = Collection<T>> + Send + Sync + use<'a, T> {
-        Lent(self.0.database.collection(name))
+        Box::new(self.0.database.collection(name))
     }
 
     /// Runs the driver's futures on this thread, which needs no runtime of its own.
@@ -66,15 +66,5 @@ impl Deref for Handle {
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle").finish_non_exhaustive()
-    }
-}
-
-struct Lent<T>(T);
-
-impl<T> Deref for Lent<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
     }
 }

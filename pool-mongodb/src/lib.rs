@@ -20,5 +20,5 @@ pub use config::MongoDb;
 pub use handle::Handle;
 pub use mongodb::{self as driver, bson};
 
-/// The driver watches each server over one connection, and times round trips over another.
+/// The driver's monitoring connections to each server: one for heartbeats, and one to time round trips.
 const MONITORS: usize = 2;
