@@ -26,6 +26,13 @@ const HOLD: Duration = Duration::from_millis(5);
 const READ_SIZE: usize = 128 * 1024;
 /// The backlog at which the driver has to wait.
 const WRITE_LIMIT: usize = 64 * 1024;
+/// A buffer that has held more than this is freed once it is empty.
+const LARGE_BUFFER: usize = 1024 * 1024;
+/// The connection lets other tasks run after it has read this many bytes. A caller that polls it
+/// inline has no tokio budget, and the replies to an abandoned query have no other brake.
+const BYTES_PER_YIELD: usize = 1024 * 1024;
+/// It also does so after this many notices and notifications, which cost far more for each byte.
+const MESSAGES_PER_YIELD: u32 = 64;
 
 /// A wait for a reply is timed in this many steps, each of which starts when the previous one has
 /// ended. If this process is suspended, that uses up one step, and the socket is read before the
@@ -59,6 +66,9 @@ pub(crate) struct Tapped {
     socket: Option<(Socket, oneshot::Sender<Socket>)>,
     received: BytesMut,
     sending: BytesMut,
+    /// Whether `sending` has to be freed when it is empty.
+    sending_is_large: bool,
+    read_since_yield: usize,
 }
 
 impl Tapped {
@@ -74,6 +84,8 @@ impl Tapped {
             socket: Some((socket, heir)),
             received: BytesMut::new(),
             sending: BytesMut::new(),
+            sending_is_large: false,
+            read_since_yield: 0,
         };
         (stream, (link, remains))
     }
@@ -81,7 +93,11 @@ impl Tapped {
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         loop {
             if self.sending.is_empty() {
+                if self.sending_is_large {
+                    self.sending = BytesMut::new();
+                }
                 std::mem::swap(&mut self.sending, &mut self.link.tap.lock().to_server);
+                self.sending_is_large = self.sending.len() > LARGE_BUFFER;
             }
             if self.sending.is_empty() {
                 return Poll::Ready(Ok(()));
@@ -108,7 +124,11 @@ impl AsyncRead for Tapped {
         loop {
             let mut tap = this.link.tap.lock();
             if !this.received.is_empty() {
+                let was_large = this.received.len() > LARGE_BUFFER;
                 tap.receive(&mut this.received);
+                if was_large && this.received.len() <= LARGE_BUFFER {
+                    this.received = BytesMut::from(&this.received[..]);
+                }
             }
             if !tap.to_driver.is_empty() || tap.seen.death.is_some() {
                 let length = tap.to_driver.len().min(out.remaining());
@@ -117,9 +137,15 @@ impl AsyncRead for Tapped {
                 return Poll::Ready(Ok(()));
             }
             drop(tap);
+            if this.read_since_yield >= BYTES_PER_YIELD {
+                this.read_since_yield = 0;
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             this.received.reserve(READ_SIZE);
             let mut socket = socket(&mut this.socket);
             let read = ready!(pin!(socket.read_buf(&mut this.received)).poll(context));
+            this.read_since_yield += read.as_ref().unwrap_or(&0);
             if !matches!(read, Ok(1..)) {
                 let mut tap = this.link.tap.lock();
                 tap.die(Death::Closed);
@@ -205,7 +231,12 @@ pub(crate) async fn drive(
             link.tap.lock().expire(over);
         }
     };
+    let mut messages = 0_u32;
     while let Some(Ok(message)) = poll_fn(&mut poll).await {
+        messages = messages.wrapping_add(1);
+        if messages.is_multiple_of(MESSAGES_PER_YIELD) {
+            yield_to_task().await;
+        }
         match message {
             // As the driver's own task does.
             AsyncMessage::Notice(it) => log::info!("{}: {}", it.severity(), it.message()),
@@ -218,6 +249,20 @@ pub(crate) async fn drive(
             _ => {}
         }
     }
+}
+
+/// Unlike tokio's `yield_now`, this wakes at once, so it does not depend on the runtime of a caller
+/// that polls the connection inline.
+async fn yield_to_task() {
+    let mut has_yielded = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// A busy connection holds a reset after every loan, so this is not moved for each. It runs out,

@@ -313,3 +313,25 @@ async fn a_call_on_a_pool_that_only_changes_the_session_is_refused() -> Result<(
     assert_eq!(value::<i32>(&db, "select * from app.t").await, 7);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_flood_of_notices_stalls_neither_the_caller_nor_other_connections() {
+    const FLOOD: &str = "do $$ begin while clock_timestamp() < now() + interval '20 s' loop \
+                         raise notice 'again'; end loop; end $$";
+    let database = Database::new();
+    let (db, other) = (database.pool(1), database.pool(1));
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        tokio::join!(pid(&db), pid(&other));
+        let flood = tokio::time::timeout(Duration::from_millis(500), db.query(FLOOD, &[]));
+        let bystander = async {
+            for _ in 0..10 {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                pid(&other).await;
+            }
+        };
+        times.push(crate::timed(async { tokio::join!(flood, bystander) }).await);
+    }
+    times.sort();
+    assert!(times[2] < Duration::from_millis(1_500), "{times:?}");
+}
