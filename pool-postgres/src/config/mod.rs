@@ -8,6 +8,7 @@ mod password_file;
 mod profile;
 mod session;
 mod syntax;
+mod unquote;
 mod value;
 
 pub(crate) use password_file::PasswordFile;
@@ -56,6 +57,8 @@ pub struct Postgres {
     params: Params,
     password: Option<Password>,
     settings: SessionSettings,
+    root_certificates: Option<TlsFile>,
+    client_certificate: Option<(TlsFile, TlsFile)>,
     pub(crate) sessions: crate::connector::Sessions,
 }
 
@@ -137,6 +140,34 @@ impl Postgres {
         }
     }
 
+    /// Trusts the authorities in this PEM text, in place of an `sslrootcert` file.
+    ///
+    /// The default `sslmode` then becomes `verify-full`.
+    ///
+    /// ```
+    /// # use pool_postgres::Postgres;
+    /// # let pem = String::new();
+    /// let server = Postgres::new().host("db.example.com").root_certificates_pem(pem);
+    /// ```
+    #[must_use]
+    pub fn root_certificates_pem(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.root_certificates = Some(TlsFile::Memory(pem.as_ref().into()));
+        self
+    }
+
+    /// Identifies the client with this certificate and unencrypted private key, as PEM text, in
+    /// place of the `sslcert` and `sslkey` files. Intermediate certificates may follow the first.
+    #[must_use]
+    pub fn client_certificate_pem(
+        mut self,
+        certificate: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> Self {
+        let memory = |pem: &[u8]| TlsFile::Memory(pem.into());
+        self.client_certificate = Some((memory(certificate.as_ref()), memory(key.as_ref())));
+        self
+    }
+
     /// Sets any key of a connection string, such as `sslmode`. The value needs no escaping.
     ///
     /// # Errors
@@ -185,7 +216,20 @@ impl Postgres {
 
     /// Fills the gaps from the service file and the environment, and checks the whole.
     pub(crate) fn profile(&self) -> Result<Profile, ConfigError> {
-        let mut profile = Profile::read(&self.params.with_defaults()?)?;
+        let mut params = self.params.with_defaults()?;
+        if self.root_certificates.is_some() {
+            params.set("sslrootcert", String::new());
+            if !params.has("sslmode") {
+                params.set("sslmode", "verify-full".to_owned());
+            }
+        }
+        let mut profile = Profile::read(&params)?;
+        if let Some(roots) = self.root_certificates.clone() {
+            profile.tls.roots = roots;
+        }
+        if let Some(identity) = self.client_certificate.clone() {
+            (profile.tls.certificate, profile.tls.key) = identity;
+        }
         profile.settings.extend(&self.settings);
         if self.password.is_some() {
             profile.password.clone_from(&self.password);

@@ -7,6 +7,7 @@ use std::{env, fmt, fs, io};
 use pool_core::ConfigError;
 use pool_core::adapter::{Secret, refuse_pool_option};
 
+use super::unquote::unquote;
 use super::{Profile, user_file};
 
 /// Each key, and the variable that stands in for it.
@@ -67,8 +68,10 @@ const KEYS: &[(&str, Option<&str>)] = &[
     ("workaround", None),
 ];
 
-/// The keys whose values never print. `options` can carry an application's secrets.
-const HIDDEN: &[&str] = &["options", "password", "sslpassword"];
+/// Whether the value of this key is never printed. `options` can carry an application's secrets.
+pub(super) fn is_secret(key: &str) -> bool {
+    matches!(find(key), Some("options" | "password" | "sslpassword"))
+}
 
 /// The key that `written` spells, in any letter case.
 pub(super) fn find(written: &str) -> Option<&'static str> {
@@ -110,7 +113,8 @@ impl Params {
 
     pub(super) fn show(&self, out: &mut fmt::DebugStruct<'_, '_>) {
         for (key, value) in self.iter().filter(|(_, value)| !value.is_empty()) {
-            if HIDDEN.contains(&key) {
+            // Someone may have given a private key in place of its path.
+            if is_secret(key) || value.contains("-----") {
                 out.field(key, &Secret::default());
             } else {
                 out.field(key, &value);
@@ -191,11 +195,15 @@ impl Params {
     }
 }
 
-/// A variable's value, without the line end that a file leaves on it. An empty one is not set.
+/// A variable's value, without what an `.env` file leaves around it. An empty one is not set.
 fn variable(name: &str) -> Result<Option<String>, ConfigError> {
     let value = env::var_os(name).unwrap_or_default();
     let text = (value.to_str()).ok_or_else(|| ConfigError::new(format!("{name} is not UTF-8")))?;
-    let text = text.trim_end_matches(['\r', '\n']);
+    let text = match name {
+        // Quotes and spaces may be part of a password.
+        "PGPASSWORD" => text.trim_end_matches(['\r', '\n']),
+        _ => unquote(text),
+    };
     Ok((!text.is_empty()).then(|| text.to_owned()))
 }
 

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use pool_core::ConfigError;
@@ -85,6 +86,8 @@ pub(crate) struct TcpOptions {
     pub interval: Option<Duration>,
     pub count: Option<u32>,
     pub user_timeout: Option<Duration>,
+    /// Whether the user timeout also holds during a large write, as it does if the user chose it.
+    pub user_timeout_is_strict: bool,
 }
 
 impl Default for TcpOptions {
@@ -96,6 +99,7 @@ impl Default for TcpOptions {
             interval: Some(Duration::from_secs(5)),
             count: Some(3),
             user_timeout: Some(Duration::from_secs(30)),
+            user_timeout_is_strict: false,
         }
     }
 }
@@ -135,11 +139,14 @@ impl Default for TlsOptions {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum TlsFile {
     /// In the user's home, if there is one, and used if it is there.
     Usual(Option<PathBuf>),
     /// Named by the user, so it has to be there.
     Named(PathBuf),
+    /// The PEM text itself.
+    Memory(Arc<[u8]>),
 }
 
 /// A profile while its keys are read, with the three lists that make up its hosts.
@@ -247,7 +254,10 @@ impl Draft {
             "keepalives_idle" => tcp.idle = value.duration(Duration::from_secs)?,
             "keepalives_interval" => tcp.interval = value.duration(Duration::from_secs)?,
             "keepalives_count" => tcp.count = value.positive()?,
-            "tcp_user_timeout" => tcp.user_timeout = value.duration(Duration::from_millis)?,
+            "tcp_user_timeout" => {
+                tcp.user_timeout = value.duration(Duration::from_millis)?;
+                tcp.user_timeout_is_strict = true;
+            }
 
             "sslmode" => tls.mode = value.one_of(SSL_MODES)?,
             "channel_binding" => tls.channel_binding = value.one_of(CHANNEL_BINDINGS)?,

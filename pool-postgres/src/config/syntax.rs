@@ -6,15 +6,22 @@ use percent_encoding::percent_decode_str;
 use pool_core::ConfigError;
 
 use super::params;
+use super::unquote::unquote;
 
 type Pairs = Vec<(String, String)>;
 
 /// Splits a URL or a `key=value` string into keys and values, in the order written.
 pub(super) fn parse(text: &str) -> Result<Pairs, ConfigError> {
-    // Editors on Windows start a file with a byte order mark.
-    let text = text.trim_start_matches('\u{feff}').trim_ascii_start();
+    let text = match unquote(text) {
+        // A backslash escapes the space that was trimmed after it.
+        trimmed if trimmed.ends_with('\\') => text.trim_start_matches('\u{feff}').trim_start(),
+        trimmed => trimmed,
+    };
     if text.is_empty() {
         return Err(malformed("it is empty"));
+    }
+    if text.starts_with(['"', '\'']) {
+        return Err(malformed("the quote at its start has no match at its end"));
     }
     match text.split_once("://") {
         Some((scheme, rest)) if !scheme.contains('=') => match &*scheme.to_ascii_lowercase() {
@@ -46,6 +53,8 @@ fn parse_url(url: &str) -> Result<Pairs, ConfigError> {
              `/` as %2F and `?` as %3F",
         ));
     }
+
+    check_separators(location)?;
 
     let servers = authority.split(',').map(split_port);
     let (hosts, ports): (Vec<&str>, Vec<&str>) = servers.collect::<Result<_, _>>()?;
@@ -80,6 +89,31 @@ fn is_parameter(text: &str) -> bool {
         .is_some_and(|(key, _)| params::find(key).is_some())
 }
 
+/// Refuses the notation of other drivers, such as `User=app;Password=secret`. libpq reads all of that
+/// as the user's name, which `Debug` and the server's errors would then show.
+fn check_separators(unquoted: &str) -> Result<(), ConfigError> {
+    const OTHER_KEYS: [&str; 7] = [
+        "database", "passwd", "pwd", "server", "uid", "userid", "username",
+    ];
+    let is_key = |text: &str| {
+        let key = text.replace(' ', "").to_ascii_lowercase();
+        params::find(&key).is_some() || OTHER_KEYS.contains(&&*key)
+    };
+    let mut later_parts = unquoted.split([';', ',', '&']).skip(1);
+    match later_parts.any(|part| part.split_once('=').is_some_and(|(key, _)| is_key(key))) {
+        true => Err(other_notation()),
+        false => Ok(()),
+    }
+}
+
+fn other_notation() -> ConfigError {
+    malformed(
+        "it looks like the `Key=value;Key=value` notation of .NET, ODBC or JDBC: write \
+         `postgres://user:password@host/dbname?key=value&key=value`, or `key=value` pairs with \
+         spaces between them and 'quotes' around a value that has a `;`",
+    )
+}
+
 fn split_port(server: &str) -> Result<(&str, &str), ConfigError> {
     let Some(bracketed) = server.strip_prefix('[') else {
         return Ok(server.split_once(':').unwrap_or((server, "")));
@@ -110,19 +144,30 @@ fn decode(text: &str) -> Result<String, ConfigError> {
 fn parse_keywords(mut text: &str) -> Result<Pairs, ConfigError> {
     let mut pairs = Pairs::new();
     while !text.is_empty() {
-        let (key, rest) = (text.split_once('='))
+        let pair = (text.split_once('='))
             .map(|(key, rest)| (key.trim_ascii_end(), rest))
-            .filter(|(key, _)| !key.contains(|c: char| c.is_ascii_whitespace()))
-            .ok_or_else(|| malformed(
+            .filter(|(key, _)| !key.contains(|c: char| c.is_ascii_whitespace()));
+        let Some((key, rest)) = pair else {
+            check_separators(text)?;
+            return Err(malformed(
                 "it is neither a `postgres://` URL nor `key=value` pairs, in which a value with spaces needs 'quotes'",
-            ))?;
+            ));
+        };
         // libpq would read `user= password=..` as a user's name, which errors then show.
         if rest.starts_with(|c: char| c.is_ascii_whitespace()) && is_parameter(rest) {
             return Err(malformed(
                 "a key has no value before the next key: write an empty one as ''",
             ));
         }
+        let is_quoted = rest.trim_ascii_start().starts_with('\'');
         let (value, rest) = take_value(rest.trim_ascii_start())?;
+        if !is_quoted {
+            check_separators(&value)?;
+            let has_pair = (value.split_once(';')).is_some_and(|(_, after)| after.contains('='));
+            if has_pair && !params::is_secret(key) || value.ends_with(';') && rest.contains('=') {
+                return Err(other_notation());
+            }
+        }
         pairs.push((key.to_owned(), value));
         text = rest.trim_ascii_start();
     }

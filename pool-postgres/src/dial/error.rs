@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use pool_core::BoxError;
+use rustls::CertificateError;
 use tokio_postgres::error::{DbError, SqlState};
 
 /// A connect that failed. It says what became of each host that was tried.
@@ -110,8 +111,30 @@ impl Cause {
 
     /// Whether this is a pooler that takes no `options` in the startup packet.
     pub(super) fn refuses_options(&self) -> bool {
-        self.as_db_error()
-            .is_some_and(|said| said.message().starts_with(NO_OPTIONS))
+        self.as_db_error().is_some_and(|error| {
+            // PgBouncer says so in words, and RDS Proxy with a code.
+            error.message().starts_with(NO_OPTIONS)
+                || *error.code() == SqlState::FEATURE_NOT_SUPPORTED
+        })
+    }
+
+    /// Whether the root file rules out the server's certificate, as it would in any TLS library.
+    pub(super) fn is_untrusted_certificate(&self) -> bool {
+        use CertificateError::*;
+        let Self::Handshake(error) = self else {
+            return false;
+        };
+        matches!(
+            rustls_error(error),
+            Some(rustls::Error::InvalidCertificate(
+                UnknownIssuer
+                    | Revoked
+                    | Expired
+                    | ExpiredContext { .. }
+                    | NotValidYet
+                    | NotValidYetContext { .. }
+            ))
+        )
     }
 
     fn source(&self) -> Option<&(dyn Error + 'static)> {
@@ -127,11 +150,23 @@ impl Cause {
 
 const NO_OPTIONS: &str = "unsupported startup parameter";
 
+fn rustls_error(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
 fn is_tls_refusal(error: &io::Error) -> bool {
-    let from_rustls = error
-        .get_ref()
-        .is_some_and(|inner| inner.is::<rustls::Error>());
-    from_rustls || error.kind() == io::ErrorKind::InvalidInput
+    rustls_error(error).is_some() || error.kind() == io::ErrorKind::InvalidInput
+}
+
+/// What to do about a handshake that failed because the two sides share no algorithm or version.
+fn handshake_advice(error: &io::Error) -> &'static str {
+    match rustls_error(error) {
+        Some(rustls::Error::AlertReceived(_) | rustls::Error::PeerIncompatible(_)) => {
+            "; the server needs TLS 1.2 or later and an RSA, P-256, P-384 or Ed25519 key (not \
+             P-521), or else set `sslmode=disable` to connect without encryption"
+        }
+        _ => "",
+    }
 }
 
 fn is_lasting(said: &DbError) -> bool {
@@ -143,8 +178,9 @@ fn is_lasting(said: &DbError) -> bool {
         "SSL required",
         NO_OPTIONS,
     ];
-    // A refused login, a missing database, a missing privilege, and bad values in the settings.
-    const CLASSES: &[&str] = &["28", "3D", "42", "22", "55P02"];
+    // A refused login, a missing database, a missing privilege, bad values in the settings, and a
+    // feature that the server lacks.
+    const CLASSES: &[&str] = &["28", "3D", "42", "22", "55P02", "0A"];
 
     if *said.code() == SqlState::PROTOCOL_VIOLATION {
         POOLER_REFUSALS
@@ -175,7 +211,13 @@ impl fmt::Display for Cause {
             Self::Io(error) => error.fmt(f),
             Self::Silent(time) => write!(f, "no answer within {time:.1?}"),
             Self::Provider(error) => write!(f, "the password provider failed: {error}"),
-            Self::Handshake(error) => write!(f, "the TLS handshake failed: {error}"),
+            Self::Handshake(error) => {
+                write!(
+                    f,
+                    "the TLS handshake failed: {error}{}",
+                    handshake_advice(error)
+                )
+            }
             Self::Driver(error) => match (error.as_db_error(), error.source()) {
                 (Some(said), _) => write!(f, "{said} (SQLSTATE {})", said.code().code()),
                 (None, Some(source)) => write!(f, "{error}: {source}"),

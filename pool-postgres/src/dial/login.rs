@@ -165,8 +165,8 @@ fn may_depend_on_tls(cause: &Cause) -> bool {
             *said.code() == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
                 || said.message().contains("SSL required")
         }
-        (Cause::Handshake(_), None) => true,
-        _ => false,
+        // Any other failure of the handshake may be a limit of rustls, where libpq would encrypt.
+        (_, None) => cause.is_untrusted_certificate(),
     }
 }
 

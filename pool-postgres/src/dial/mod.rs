@@ -12,6 +12,7 @@ mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod user_timeout;
 mod verify;
 mod wire;
 

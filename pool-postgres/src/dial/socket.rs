@@ -8,6 +8,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
 use super::Cause;
+use super::user_timeout::{LenientStream, set_user_timeout};
 use crate::config::{Host, Place, TcpOptions};
 
 /// What the driver needs of a stream.
@@ -57,7 +58,12 @@ impl Address {
             Some(ip) => {
                 let stream = TcpStream::connect(ip).await?;
                 tune(&stream, options)?;
-                Ok(Box::new(stream))
+                Ok(match options.user_timeout {
+                    Some(timeout) if !options.user_timeout_is_strict => {
+                        Box::new(LenientStream::new(stream, timeout))
+                    }
+                    _ => Box::new(stream),
+                })
             }
             #[cfg(unix)]
             None => Ok(Box::new(
@@ -102,9 +108,7 @@ fn tune(stream: &TcpStream, options: &TcpOptions) -> io::Result<()> {
             )
         })?;
     }
-    #[cfg(any(target_os = "android", target_os = "linux"))]
-    socket.set_tcp_user_timeout(options.user_timeout)?;
-    Ok(())
+    set_user_timeout(stream, options.user_timeout)
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -170,7 +170,16 @@ async fn identity(
 
 /// The items of one kind in a file. There are none only if it is a usual file that is not there.
 async fn read_pem<T: PemObject>(file: &TlsFile, key: &str) -> Result<Vec<T>, Cause> {
+    const NOT_PEM: &str = "it does not hold what is needed, as unencrypted PEM";
+    let parse = |bytes: &[u8]| {
+        let items = T::pem_slice_iter(bytes).collect::<Result<Vec<T>, _>>();
+        items.ok().filter(|items| !items.is_empty())
+    };
     let path = match file {
+        TlsFile::Memory(pem) => {
+            let refusal = || format!("cannot use the text given in place of `{key}`: {NOT_PEM}");
+            return parse(pem).ok_or_else(|| Cause::refusal(refusal()));
+        }
         TlsFile::Named(path) => path,
         TlsFile::Usual(Some(path)) if tokio::fs::metadata(path).await.is_ok() => path,
         TlsFile::Usual(_) => return Ok(Vec::new()),
@@ -188,12 +197,7 @@ async fn read_pem<T: PemObject>(file: &TlsFile, key: &str) -> Result<Vec<T>, Cau
     let bytes = tokio::fs::read(path)
         .await
         .map_err(|error| refuse(&error.to_string()))?;
-    match T::pem_slice_iter(&bytes).collect::<Result<Vec<T>, _>>() {
-        Ok(items) if !items.is_empty() => Ok(items),
-        _ => Err(refuse(
-            "it does not hold what is needed, as unencrypted PEM",
-        )),
-    }
+    parse(&bytes).ok_or_else(|| refuse(NOT_PEM))
 }
 
 fn unusable<E: std::fmt::Display>(key: &str) -> impl Fn(E) -> Cause {

@@ -8,14 +8,18 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{VerifierBuilderError, WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, ServerName, UnixTime};
+use rustls::pki_types::{
+    CertificateDer, CertificateRevocationListDer, ServerName, SignatureVerificationAlgorithm,
+    UnixTime,
+};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
-use x509_cert::der::{Decode, Encode};
+use x509_cert::der::{Any, Decode, Encode};
 use x509_cert::ext::pkix::name::GeneralName;
-use x509_cert::ext::pkix::{NameConstraints, SubjectAltName};
-use x509_cert::{Certificate, TbsCertificate};
+use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, NameConstraints, SubjectAltName};
+use x509_cert::spki::{AlgorithmIdentifierOwned, SubjectPublicKeyInfoOwned};
+use x509_cert::{Certificate, TbsCertificate, Version};
 
 /// The authorities that a certificate has to come from.
 #[derive(Debug)]
@@ -23,6 +27,8 @@ pub(super) struct Trust {
     chains: Arc<WebPkiServerVerifier>,
     /// The user's own root file. Empty where the roots are the system's.
     own: Vec<CertificateDer<'static>>,
+    has_revocations: bool,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
 impl Trust {
@@ -32,12 +38,19 @@ impl Trust {
         revocations: Vec<CertificateRevocationListDer<'static>>,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, VerifierBuilderError> {
+        let has_revocations = !revocations.is_empty();
+        let algorithms = provider.signature_verification_algorithms;
         let builder = WebPkiServerVerifier::builder_with_provider(roots, provider);
         let chains = builder
             .with_crls(revocations)
             .enforce_revocation_expiration()
             .build()?;
-        Ok(Self { chains, own })
+        Ok(Self {
+            chains,
+            own,
+            has_revocations,
+            algorithms,
+        })
     }
 
     fn check_issuer(
@@ -51,6 +64,9 @@ impl Trust {
         if fields.issuer == fields.subject && self.own.iter().any(|root| root == certificate) {
             return check_dates(&fields, now);
         }
+        if fields.version == Version::V1 {
+            return self.check_version_1(certificate, now);
+        }
         match self
             .chains
             .verify_server_cert(certificate, intermediates, name, &[], now)
@@ -62,6 +78,38 @@ impl Trust {
             )) => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// rustls cannot read a certificate of version 1, which is what `openssl x509 -req` made by
+    /// default before OpenSSL 3.2. This accepts one that a root of the user's has signed directly.
+    fn check_version_1(&self, der: &CertificateDer<'_>, now: UnixTime) -> Result<(), Error> {
+        let certificate = Certificate::from_der(der).map_err(|_| CertificateError::BadEncoding)?;
+        let fields = &certificate.tbs_certificate;
+        let message = fields.to_der().map_err(|_| CertificateError::BadEncoding)?;
+        let has_signed = |root: &TbsCertificate| {
+            let algorithms = self.algorithms.all.iter().filter(|algorithm| {
+                is_algorithm(
+                    &certificate.signature_algorithm,
+                    &algorithm.signature_alg_id(),
+                )
+            });
+            let signature = certificate.signature.raw_bytes();
+            root.subject == fields.issuer
+                && may_sign_anything(root)
+                && verifies(
+                    &root.subject_public_key_info,
+                    algorithms,
+                    &message,
+                    signature,
+                )
+        };
+        let mut roots = self.own.iter().filter_map(|root| parse(root).ok());
+        if self.has_revocations || !roots.any(|root| has_signed(&root)) {
+            let text = "the server's certificate is of X.509 version 1, so it must be signed \
+                        directly by an authority in the root file, with no revocation list";
+            return Err(Error::General(text.to_owned()));
+        }
+        check_dates(fields, now)
     }
 
     fn check_name(
@@ -115,7 +163,27 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        let fields = parse(certificate)?;
+        if fields.version != Version::V1 {
+            return crypto::verify_tls12_signature(
+                message,
+                certificate,
+                signature,
+                &self.algorithms,
+            );
+        }
+        let algorithms = (self.algorithms.mapping.iter())
+            .filter(|(scheme, _)| *scheme == signature.scheme)
+            .flat_map(|(_, algorithms)| *algorithms);
+        match verifies(
+            &fields.subject_public_key_info,
+            algorithms,
+            message,
+            signature.signature(),
+        ) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
@@ -137,6 +205,39 @@ impl ServerCertVerifier for Verifier {
 fn parse(certificate: &CertificateDer<'_>) -> Result<TbsCertificate, CertificateError> {
     let parsed = Certificate::from_der(certificate).map_err(|_| CertificateError::BadEncoding)?;
     Ok(parsed.tbs_certificate)
+}
+
+/// Whether `signature` is that of `key` over `message`, under one of these algorithms.
+fn verifies<'a>(
+    key: &SubjectPublicKeyInfoOwned,
+    mut algorithms: impl Iterator<Item = &'a &'static dyn SignatureVerificationAlgorithm>,
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    let bytes = key.subject_public_key.raw_bytes();
+    algorithms.any(|algorithm| {
+        is_algorithm(&key.algorithm, &algorithm.public_key_alg_id())
+            && algorithm
+                .verify_signature(bytes, message, signature)
+                .is_ok()
+    })
+}
+
+/// rustls names an algorithm by the contents of its DER encoding.
+fn is_algorithm(identifier: &AlgorithmIdentifierOwned, contents: &[u8]) -> bool {
+    Any::encode_from(identifier).is_ok_and(|encoded| encoded.value() == contents)
+}
+
+/// Whether a certificate is an authority with no constraints on the names that it signs.
+fn may_sign_anything(root: &TbsCertificate) -> bool {
+    let is_authority = match root.get::<BasicConstraints>() {
+        Ok(Some((_, constraints))) => constraints.ca,
+        _ => root.version == Version::V1 && root.issuer == root.subject,
+    };
+    let usage = root.get::<KeyUsage>();
+    is_authority
+        && usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.key_cert_sign()))
+        && matches!(root.get::<NameConstraints>(), Ok(None))
 }
 
 fn is_unconstrained(authority: &CertificateDer<'_>) -> bool {

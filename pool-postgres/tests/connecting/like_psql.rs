@@ -385,6 +385,10 @@ fn variables_fill_what_the_string_leaves_out() {
         "PGSSLMODE: `sslmode`",
     );
     assert_says(
+        &user.pool("PGUSER=\"pinjam\";PGSSLMODE='require' ", "$AT password=$PW"),
+        "session|pinjam|",
+    );
+    assert_says(
         &user.pool("PGPASSWORD=$PW\r\n", "$AT user=pinjam"),
         "session|",
     );

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use pool_postgres::Postgres;
 use testkit::postgres::{self, PgBouncer, PostgresServer};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::{ask, assert_says, builder, parse, pool, refusal};
 
@@ -70,4 +72,43 @@ async fn a_poolers_refusals_are_permanent() {
         &refusal(&pool(with_options)).await,
         "unsupported startup parameter",
     );
+}
+
+/// Refuses a startup packet that has `options` as RDS Proxy does, and passes on any other.
+async fn proxy_without_options() -> u16 {
+    const REFUSAL: &[u8] = b"SFATAL\0VFATAL\0C0A000\0Mcommand-line options are not supported\0\0";
+    let serve = async |mut client: TcpStream| {
+        let length = client.read_u32().await?;
+        let mut packet = vec![0; length as usize - 4];
+        client.read_exact(&mut packet).await?;
+        if packet.windows(9).any(|key| key == b"\0options\0") {
+            let length = (4 + REFUSAL.len() as u32).to_be_bytes();
+            return client
+                .write_all(&[b"E", &length[..], REFUSAL].concat())
+                .await;
+        }
+        let mut server = TcpStream::connect(("127.0.0.1", PostgresServer::shared().port())).await?;
+        server.write_u32(length).await?;
+        server.write_all(&packet).await?;
+        copy_bidirectional(&mut client, &mut server).await.map(drop)
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(serve(client));
+        }
+    });
+    port
+}
+
+#[tokio::test]
+async fn a_proxy_that_refuses_options_as_unsupported_is_treated_like_pgbouncer() {
+    let postgres = crate::at(&[proxy_without_options().await], "sslmode=disable");
+    let in_force = pool(postgres.clone().setting("timezone", "UTC"));
+    assert_eq!(ask(&in_force, "1").await, "1");
+    let lost = pool(postgres.clone().setting("work_mem", "7MB"));
+    assert_says(&refusal(&lost).await, "ALTER ROLE .. SET work_mem");
+    let own = pool(postgres.param("options", "-c geqo=off").unwrap());
+    assert_says(&refusal(&own).await, "0A000");
 }

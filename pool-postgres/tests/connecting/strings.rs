@@ -43,6 +43,9 @@ fn case_spaces_and_line_ends_make_no_difference() {
     for typed in [
         " \u{9}POSTGRESQL://u@h:1/d?SSLMode=require\r\n",
         "\u{feff}postgres://u@h:1/d?sslmode=require&",
+        "\"postgres://u@h:1/d?sslmode=require\"\r\n",
+        " 'postgres://u@h:1/d?sslmode=require'",
+        "\"host=h port=1 user='u' dbname=d sslmode=require\"",
         "Host = h\r\nPORT=1\tuser='u' dbname=d sslmode=require\n",
     ] {
         assert_eq!(format!("{:?}", parse(typed)), clean);
@@ -55,7 +58,7 @@ fn a_bad_string_is_refused_with_its_cause() {
     for (text, cause) in [
         (" \n", "empty"),
         ("mysql://h/d", "`postgres://`"),
-        ("\"postgres://h/d\"", "`postgres://`"),
+        ("\"postgres://h/d", "quote"),
         ("localhost", "`key=value`"),
         ("host=h sslmod=require", "unknown key `sslmod`"),
         ("postgres://h/d?colour=red", "unknown key `colour`"),
@@ -131,8 +134,37 @@ fn a_password_that_lacks_its_escapes_is_not_shown() {
 }
 
 #[test]
+fn pairs_with_another_drivers_separator_are_refused_without_showing_the_password() {
+    for text in [
+        "User=app;Password=SECRET;Host=db",
+        "user=app; password=SECRET; host=db;",
+        "Password=SECRET;Host=db",
+        "Server=db;Port=5432;User Id=app;Password=SECRET;",
+        "User ID=app;Pwd=SECRET",
+        "user=app;passphrase=SECRET",
+        "user=app,password=SECRET",
+        "dbname=shop&password=SECRET",
+        "postgres://db/shop;user=app;password=SECRET",
+        "postgres://db/shop&password=SECRET",
+    ] {
+        let error = error(text);
+        assert_says(&error, "`Key=value;Key=value`");
+        assert!(!error.contains("SECRET"), "{error}");
+    }
+    for text in [
+        "password=a;b=c",
+        "password='a;host=b' user='a;b=c'",
+        "postgres://u:a;host=b@h/d",
+        "options=--search_path=a,b",
+    ] {
+        parse(text);
+    }
+}
+
+#[test]
 fn debug_hides_every_secret() {
     let postgres = parse("host=h password=SECRET sslpassword=SECRET options='-c a.b=SECRET'");
+    let postgres = postgres.param("sslkey", "-----BEGIN SECRET").unwrap();
     let shown = format!("{:#?}", postgres.setting("app.key", "SECRET"));
     assert!(
         shown.contains("app.key") && !shown.contains("SECRET"),

@@ -220,3 +220,86 @@ async fn a_direct_handshake_works_with_the_servers_that_know_it() {
     let knows = server.sql("SELECT current_setting('server_version_num')::int >= 170000");
     assert_eq!(outcome.is_ok(), knows == "t", "{outcome:?}");
 }
+
+#[tokio::test]
+async fn a_key_that_the_tls_library_lacks_is_an_error_and_not_a_downgrade() {
+    let (dir, authority) = (Scratch::new(), Authority::new("ours"));
+    let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-521 -nodes -keyout big.key";
+    openssl(&dir, &format!("req -x509 {key} -subj /CN=db -out big.crt"));
+    let identity = Identity {
+        certificate: dir.path().join("big.crt"),
+        key: dir.path().join("big.key"),
+    };
+    let server = serve(&authority, &identity);
+    for keys in ["", "ssl_max_protocol_version=TLSv1.2"] {
+        let words = refusal(&pool(at(&[server.port()], keys))).await;
+        assert_says(&words, "P-521");
+        assert_says(&words, "sslmode=disable");
+    }
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_is_verified_against_the_root_file() {
+    let (dir, authority) = (Scratch::new(), Authority::new("ours"));
+    authority.root().copy_to(&dir, "ca");
+    let identity = signed_by_hand(&dir, "db.test", "-CA ca.crt -CAkey ca.key");
+    let server = serve(&authority, &identity);
+    let root = &authority.root().certificate;
+    for keys in ["", "ssl_max_protocol_version=TLSv1.2"] {
+        let keys = format!("{keys} sslrootcert={}", root.display());
+        let db = pool(at(&[server.port()], &keys));
+        assert_eq!(ask(&db, ENCRYPTED).await, "true");
+    }
+    let connect = |name, root| pool(verified(&server, name, root));
+    assert_eq!(ask(&connect("db.test", root), ENCRYPTED).await, "true");
+    refusal(&connect("other.test", root)).await;
+    let lookalike = Authority::new("ours");
+    refusal(&connect("db.test", &lookalike.root().certificate)).await;
+}
+
+#[tokio::test]
+async fn a_certificate_of_version_1_needs_an_issuer_that_may_sign() {
+    let (dir, authority) = (Scratch::new(), Authority::new("ours"));
+    let leaf = authority.issue("leaf", &["basicConstraints=CA:FALSE"]);
+    let leaf = leaf.copy_to(&dir, "ca");
+    let identity = signed_by_hand(&dir, "db.test", "-CA ca.crt -CAkey ca.key");
+    let server = serve(&authority, &identity);
+    // With extensions the certificate is of version 3, where any root is taken for an authority.
+    let fields = run(dir
+        .command("openssl")
+        .args(["x509", "-text", "-in", "hand.crt"]));
+    let outcome = pool(verified(&server, "db.test", &leaf.certificate))
+        .warm_up()
+        .await;
+    assert_eq!(outcome.is_err(), fields.contains("Version: 1"));
+}
+
+#[tokio::test]
+async fn certificates_and_keys_can_be_given_as_text() {
+    let authority = Authority::new("ours");
+    let server = PostgresServer::builder()
+        .tls(&authority, &authority.server())
+        .access("hostssl all all 127.0.0.1/32 cert")
+        .start();
+    let read = |path| fs::read_to_string(path).unwrap();
+    let (client, stranger) = (authority.client("pinjam"), Authority::new("theirs"));
+    let (root, key) = (read(&authority.root().certificate), read(&client.key));
+    let connector = |host: &str, root: &str, key: &str| {
+        at(&[server.port()], &format!("host={host} hostaddr=127.0.0.1"))
+            .root_certificates_pem(root)
+            .client_certificate_pem(read(&client.certificate), key)
+    };
+    let good = connector("localhost", &root, &key);
+    assert!(!format!("{good:?}").contains(key.lines().nth(1).unwrap()));
+    assert_eq!(ask(&pool(good), ENCRYPTED).await, "true");
+
+    let other_root = read(&stranger.root().certificate);
+    for (bad, cause) in [
+        (connector("other.test", &root, &key), "not valid for name"),
+        (connector("localhost", &other_root, &key), "UnknownIssuer"),
+        (connector("localhost", "", &key), "`sslrootcert`"),
+        (connector("localhost", &root, &root), "`sslkey`"),
+    ] {
+        assert_says(&refusal(&pool(bad)).await, cause);
+    }
+}

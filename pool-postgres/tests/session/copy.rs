@@ -1,6 +1,9 @@
 //! COPY and row streams.
 
+use std::time::Duration;
+
 use futures_util::TryStreamExt;
+use pinjam::postgres::PoolExt as _;
 use pinjam::postgres::{Error, ErrorKind, Query, SqlState};
 
 use crate::{Database, ids, value};
@@ -104,5 +107,27 @@ async fn a_stream_of_the_drivers_that_outlives_its_loan_blocks_nobody() -> Resul
     let _sink = conn.client().copy_in::<_, &[u8]>(COPY).await?;
     drop(conn);
     assert_eq!(value::<i32>(&db, "select 222").await, 222);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_copy_may_wait_for_a_lock_for_longer_than_the_tcp_user_timeout() -> Result<(), Error> {
+    let database = Database::new();
+    database.sql("create table t (id int primary key, padding text)");
+    let db = database.pool(2);
+    let blocker = db.begin().await?;
+    blocker.execute("insert into t values (0)", &[]).await?;
+    let copy = async {
+        let mut copy = db.copy_in(COPY).await?;
+        for id in 0..3_000 {
+            copy.send(format!("{id}\t{}\n", "x".repeat(10_000))).await?;
+        }
+        copy.finish().await
+    };
+    let release = async {
+        tokio::time::sleep(Duration::from_secs(40)).await;
+        blocker.rollback().await
+    };
+    assert_eq!(tokio::try_join!(copy, release)?.0, 3_000);
     Ok(())
 }
