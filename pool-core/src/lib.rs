@@ -1,55 +1,51 @@
 //! The engine of pinjam. Use it through the `pinjam` crate.
+//!
+//! Each folder is a layer, and imports only from those above it in this list. `tests/layers.rs`
+//! checks that.
+//!
+//! | folder | holds |
+//! | --- | --- |
+//! | `config` | limits, and the rules that they obey |
+//! | `types` | the connector traits, errors, events and stats |
+//! | `observe` | the listeners for `tracing` and `metrics` |
+//! | `state` | every rule of the pool, with no I/O and no clock |
+//! | `runtime` | the lock, the thread cache, the timer and the jobs |
+//! | `pool` | what a user holds: pools, builders, scopes and loans |
+//! | `adapter` | what the database adapters share |
+//! | `derive` | what the derive's output calls |
 
 #![forbid(unsafe_code)]
 
 pub mod adapter;
-mod builder;
-mod clock;
 mod config;
-mod connector;
 #[doc(hidden)]
 pub mod derive;
-mod diagnosis;
-mod drive;
-mod engine;
-mod error;
-mod event;
-mod hooks;
-mod lender;
-mod loan;
-mod machine;
 mod observe;
-mod park;
 mod pool;
-mod record;
-mod runner;
-mod scope;
-mod session_values;
-mod source;
-mod stats;
-mod sync;
-mod writable;
+mod runtime;
+mod state;
+mod types;
 
-pub use builder::Builder;
 pub use config::{Budget, ConfigError, Limits, PoolOption, TimeLimit};
+pub use pool::builder::Builder;
+pub use pool::lender::Lender;
+pub use pool::loan::Loan;
 #[cfg(feature = "tokio")]
-pub use connector::Connector;
-pub use connector::{BoxError, Lend, Returned, Settings};
-pub use error::{Error, ErrorKind};
-pub use event::{CheckoutFailure, CloseReason, Event, EventKind, Events};
-pub use lender::Lender;
-pub use loan::Loan;
-pub use park::block_on;
+pub use pool::pool_types::Pool;
+pub use pool::scope::Scope;
+pub use pool::source::{Origin, Source};
+pub use pool::writable::Writable;
+pub use runtime::block_on;
 #[cfg(feature = "tokio")]
-pub use pool::Pool;
-pub use scope::Scope;
-pub use session_values::SessionValues;
-pub use source::{Origin, Source};
-pub use stats::{Latency, Stats};
-pub use writable::Writable;
+pub use types::connector::Connector;
+pub use types::connector::{BoxError, Lend, Returned, Settings};
+pub use types::error::{Error, ErrorKind};
+pub use types::event::{CheckoutFailure, CloseReason, Event, EventKind, Events};
+pub use types::session_values::SessionValues;
+pub use types::stats::{Latency, Stats};
 
 /// The pool for connectors made of plain functions. It needs no async runtime.
 pub mod blocking {
-    pub use crate::connector::plain::Connector;
-    pub use crate::pool::plain::Pool;
+    pub use crate::pool::pool_types::plain::Pool;
+    pub use crate::types::connector::plain::Connector;
 }

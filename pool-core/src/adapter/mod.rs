@@ -3,7 +3,6 @@
 //! Each adapter re-exports the items that its users name, so only the author of a new adapter
 //! needs this module.
 
-mod driver_pool;
 mod is_pool;
 mod isolation;
 mod password;
@@ -12,11 +11,10 @@ mod pool_option;
 mod server_limits;
 mod source;
 
-pub use crate::engine::Timer;
-pub use crate::error::Chain;
-pub use crate::runner::WorkerPool;
-pub use driver_pool::{Connections, DriverPool};
-pub(crate) use driver_pool::{HANDLE_ID, hide_handle};
+pub use crate::runtime::Timer;
+pub use crate::runtime::runner::WorkerPool;
+pub use crate::types::driver_pool::{Connections, DriverPool};
+pub use crate::types::error::Chain;
 pub use is_pool::IsPool;
 pub use isolation::Isolation;
 pub use password::{Password, Secret};
@@ -44,7 +42,7 @@ pub fn acquire_within_at<'a, C: crate::Lend>(
 }
 
 /// Keeps a pool that is only a part of an adapter out of the user's logs and metrics.
-pub fn unobserved<P: crate::builder::Assemble>(
+pub fn unobserved<P: crate::pool::builder::Assemble>(
     mut builder: crate::Builder<P>,
 ) -> crate::Builder<P> {
     builder.is_observed = false;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
 
-use crate::record::Site;
+use crate::types::record::Site;
 use crate::{Error, Lend, Lender, Origin, Source};
 
 /// The borrows that one call on a pool may make, while each resource proves dead beforehand.

@@ -102,13 +102,22 @@ impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
     }
 }
 
-impl<C: Lend> Source for Lender<C> {
-    type Resource = C::Resource;
+macro_rules! pools {
+    ($($pool:ty),*) => {$(
+        impl<C: Lend> Source for $pool {
+            type Resource = C::Resource;
 
-    fn origin(&self) -> Origin<'_, C::Resource> {
-        Origin::Pool(self)
-    }
+            fn origin(&self) -> Origin<'_, C::Resource> {
+                let lender: &Lender<C> = self;
+                Origin::Pool(lender)
+            }
+        }
+    )*};
 }
+
+pools!(Lender<C>, crate::Scope<C>, crate::blocking::Pool<C>);
+#[cfg(feature = "tokio")]
+pools!(crate::Pool<C>);
 
 impl<C: Lend> Source for Loan<C> {
     type Resource = C::Resource;

@@ -1,8 +1,7 @@
 //! A server's connections, and whether a fleet fits them.
 
 use super::rules::unusable;
-use super::{PoolOption, Text, Value};
-use crate::derive::Config;
+use super::{Options, PoolOption, Text, Value};
 
 /// The connections that a server has, and the fleet that shares them.
 ///
@@ -52,18 +51,10 @@ impl Budget {
         self.server.saturating_sub(self.reserved)
     }
 
-    /// Sets aside what `instances` pools of the derived configuration `C` can open. In a constant,
-    /// this has the compiler check several pools that share a server:
-    /// `const _: Budget = Budget::server(97).fleet::<Api>(8).fleet::<Jobs>(2);`
-    ///
-    /// # Panics
-    ///
-    /// If they do not fit, if `instances` is 0, or if `C` takes its size from a field that has no
-    /// `at_most`. In a constant, that is a compile error.
+    /// The rule behind [`fleet`](Self::fleet), for the configuration called `name`.
     #[track_caller]
-    pub const fn fleet<C: Config>(self, instances: usize) -> Self {
-        let options = C::POOL_OPTIONS.beside::<C>();
-        let name = Text::new().code(C::CONFIG_NAME);
+    pub(crate) const fn set_aside(self, options: Options, name: &str, instances: usize) -> Self {
+        let name = Text::new().code(name);
         let slot = options.slot(PoolOption::MaxSize);
         let unbounded = slot.provenance.is_some() && matches!(slot.at_most, Value::Unset);
         let (false, Some(size)) = (unbounded, options.at_ceiling(PoolOption::MaxSize).size())

@@ -2,7 +2,6 @@
 
 use super::rules::Fault;
 use super::{Budget, ConfigError, Limits, Text, TimeLimit};
-use crate::Lend;
 
 macro_rules! pool_options {
     ($($variant:ident $name:literal,)*) => {
@@ -121,9 +120,9 @@ pub(super) struct Slot {
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
     slots: [Slot; PoolOption::ALL.len()],
-    pub(super) refused: &'static [(PoolOption, &'static str)],
-    pub(super) extra_connections: usize,
-    pub(super) brings_reset: bool,
+    pub(crate) refused: &'static [(PoolOption, &'static str)],
+    pub(crate) extra_connections: usize,
+    pub(crate) brings_reset: bool,
     pub(super) own_resource: bool,
 }
 
@@ -152,15 +151,6 @@ impl Options {
     #[must_use]
     pub const fn at_most(mut self, option: PoolOption, ceiling: Value) -> Self {
         self.slots[option as usize].at_most = ceiling;
-        self
-    }
-
-    /// Has the rules heed what the connector `C` says of itself.
-    #[must_use]
-    pub const fn beside<C: Lend>(mut self) -> Self {
-        self.refused = C::REFUSES;
-        self.extra_connections = C::EXTRA_CONNECTIONS;
-        self.brings_reset = C::BRINGS_RESET;
         self
     }
 

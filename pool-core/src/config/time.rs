@@ -207,11 +207,6 @@ impl fmt::Display for TimeLimit {
     }
 }
 
-crate::deserialize_from_str!(
-    TimeLimit,
-    "a duration with its unit, such as \"30s\", or \"never\""
-);
-
 #[cfg(feature = "serde")]
 impl serde::Serialize for TimeLimit {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

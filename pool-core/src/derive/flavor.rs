@@ -5,8 +5,8 @@ use super::lend::Derived;
 use super::{Config, Parts};
 use crate::Lender;
 #[cfg(feature = "tokio")]
-use crate::drive::Async;
-use crate::drive::Plain;
+use crate::types::drive::Async;
+use crate::types::drive::Plain;
 
 /// The marker of a function that a pool of the flavor `F` can run.
 #[diagnostic::on_unimplemented(

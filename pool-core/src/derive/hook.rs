@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use super::flavor::Runs;
 use super::{Assemble, Builder, Config, PoolOption, Resource};
-use crate::hooks::{Call, HookResult};
+use crate::runtime::hooks::{Call, HookResult};
 
 /// Marks a plain function.
 pub struct Now;

@@ -8,7 +8,7 @@ use std::any::Any;
 
 use super::{Config, Drive, Failure, Resource};
 use crate::adapter::DriverPool;
-use crate::drive::Attempt;
+use crate::types::drive::Attempt;
 use crate::{BoxError, ConfigError, Lend, PoolOption, Returned, SessionValues, Settings};
 
 #[diagnostic::do_not_recommend]

@@ -7,6 +7,7 @@ mod connect;
 mod environment;
 mod field;
 mod flavor;
+mod fleet;
 mod hook;
 mod lend;
 mod own;
@@ -15,8 +16,8 @@ mod parsed;
 mod vetted;
 
 #[cfg(feature = "tokio")]
-pub use crate::drive::Async;
-pub use crate::drive::{Drive, Plain};
+pub use crate::types::drive::Async;
+pub use crate::types::drive::{Drive, Plain};
 pub use connect::{Connecting, Failure, connect};
 pub use environment::{Environment, FromVariable};
 pub use field::{Field, Time, count_field, time_field};
@@ -28,8 +29,8 @@ pub use {parsed::Parsed, serde};
 
 use crate::Lend;
 pub use crate::adapter;
-pub use crate::builder::{Assemble, Parts};
 pub use crate::config::{Options, PoolOption, Provenance, Value};
+pub use crate::pool::builder::{Assemble, Parts};
 pub use crate::{Builder, ConfigError, Lender, Origin, Source, TimeLimit, Writable};
 
 /// What a pool with the configuration `C` lends.
@@ -121,3 +122,8 @@ macro_rules! deserialize_from_str {
 macro_rules! deserialize_from_str {
     ($type:ty, $expected:literal) => {};
 }
+
+deserialize_from_str!(
+    TimeLimit,
+    "a duration with its unit, such as \"30s\", or \"never\""
+);

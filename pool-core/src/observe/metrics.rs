@@ -6,7 +6,7 @@ use metrics::{
     Counter, Gauge, Histogram, Label, Unit, counter, describe_histogram, gauge, histogram,
 };
 
-use crate::event::Listener;
+use crate::types::event::Listener;
 use crate::{CheckoutFailure, CloseReason, ErrorKind, EventKind, Limits};
 
 pub(super) fn listener(label: &str, limits: &Limits) -> Listener {

@@ -5,23 +5,17 @@ mod metrics;
 #[cfg(feature = "tracing")]
 mod tracing;
 
-use crate::Limits;
-use crate::event::Listener;
+use crate::types::event::Listener;
+use crate::{Events, Limits};
 
-/// Those that need to hear of every loan.
-#[allow(unused_variables, reason = "without the feature there are none")]
-pub(crate) fn of_each_loan(label: &str, limits: &Limits) -> Vec<Listener> {
-    vec![
-        #[cfg(feature = "metrics")]
-        metrics::listener(label, limits),
-    ]
-}
-
-/// Those that can do without the loans that involve no wait, and so leave the hot path alone.
-#[allow(unused_variables, reason = "without the feature there are none")]
-pub(crate) fn of_the_unusual(limits: &Limits) -> Vec<Listener> {
-    vec![
-        #[cfg(feature = "tracing")]
-        tracing::listener(limits),
-    ]
+/// The events of a pool, heard by the user's `listeners` and by those of the enabled features.
+#[allow(unused, reason = "without the features there is nothing to add")]
+pub(crate) fn events(label: &str, mut listeners: Vec<Listener>, limits: &Limits) -> Events {
+    #[cfg(feature = "metrics")]
+    listeners.push(metrics::listener(label, limits));
+    let each_loan = !listeners.is_empty();
+    // The log has nothing to say about a loan that did not wait, so it leaves the fast path alone.
+    #[cfg(feature = "tracing")]
+    listeners.push(tracing::listener(limits));
+    Events::new(label, listeners, each_loan)
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tracing::{debug, field, info, warn};
 
-use crate::error::{Chain, HookError};
-use crate::event::Listener;
+use crate::types::error::{Chain, HookError};
+use crate::types::event::Listener;
 use crate::{CheckoutFailure, CloseReason, ErrorKind, Event, EventKind, Limits};
 
 /// A wait is slow after this long, or after half of `acquire_timeout` if that is sooner.

@@ -1,0 +1,180 @@
+//! A checkout through a scope.
+
+use std::future::poll_fn;
+use std::panic::Location;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::{Conditions, LoanLimit, Permit};
+use crate::runtime::{Checkout, Engine};
+use crate::{BoxError, Error, ErrorKind, Lend, Lender, Loan};
+
+type Site = &'static Location<'static>;
+
+/// The future of any acquire. Only one that has more to do than the pool's checkout is boxed.
+pub(crate) enum Acquire<'a, C: Lend> {
+    Direct(Checkout<'a, C>),
+    Scoped(Pin<Box<dyn Future<Output = Result<Loan<C>, Error>> + Send + 'a>>),
+}
+
+impl<C: Lend> Future for Acquire<'_, C> {
+    type Output = Result<Loan<C>, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        match self.get_mut() {
+            Self::Direct(checkout) => Pin::new(checkout).poll(context),
+            Self::Scoped(checkout) => checkout.as_mut().poll(context),
+        }
+    }
+}
+
+impl Conditions {
+    /// Borrows from `pool` within `timeout`, or within the scope's own if that is shorter.
+    #[inline(never)]
+    pub fn acquire<'a, C: Lend>(
+        &'a self,
+        pool: &'a Lender<C>,
+        site: Site,
+        timeout: Duration,
+    ) -> Acquire<'a, C> {
+        let timeout = self.timeout.map_or(timeout, |own| own.min(timeout));
+        if self.limits.is_empty() && self.session.is_empty() {
+            return Acquire::Direct(Checkout::new(pool.engine(), site, timeout.into()));
+        }
+        Acquire::Scoped(Box::pin(async move {
+            let request = Request::new(pool, site, timeout);
+            let mut permits = Vec::with_capacity(self.limits.len());
+            // Every caller takes nested limits in this order, so they cannot deadlock. Innermost
+            // first, so that a caller who waits there holds no permit of an outer scope.
+            for limit in self.limits.iter().rev() {
+                permits.push(request.wait_for_permit(limit).await?);
+            }
+            let checkout = Checkout::new(pool.engine(), site, request.time_left().into());
+            let mut loan = checkout.await?.with_permits(permits);
+            if !self.session.is_empty() {
+                let apply = pool.connector().apply_session(&mut loan, &self.session);
+                let applied = request.within_deadline(apply).await?;
+                let late = || request.timed_out("applying a scope's session values", "");
+                applied
+                    .ok_or_else(late)?
+                    .map_err(|why| request.rejected(why))?;
+            }
+            Ok(loan)
+        }))
+    }
+
+    #[inline(never)]
+    pub fn try_acquire<C: Lend>(&self, pool: &Lender<C>, site: Site) -> Result<Loan<C>, Error> {
+        let request = Request::new(pool, site, Duration::ZERO);
+        let take = |limit: &Arc<LoanLimit>| match limit.request(site, 0) {
+            Some((permit, _)) => Ok(permit),
+            None if pool.is_closed() => Err(request.closed()),
+            None => {
+                Err(request.refuse(ErrorKind::AllInUse, "has lent all of a scope's `max_loans`"))
+            }
+        };
+        let permits = self
+            .limits
+            .iter()
+            .rev()
+            .map(take)
+            .collect::<Result<_, _>>()?;
+        let mut loan = pool.engine().try_checkout(site)?.with_permits(permits);
+        if !self.session.is_empty() {
+            let apply = pin!(pool.connector().apply_session(&mut loan, &self.session));
+            let applied = match apply.poll(&mut Context::from_waker(Waker::noop())) {
+                Poll::Ready(applied) => applied,
+                Poll::Pending => Err("the connector has to wait for them, so use `acquire`".into()),
+            };
+            applied.map_err(|why| request.rejected(why))?;
+        }
+        Ok(loan)
+    }
+}
+
+/// One caller's checkout, with the deadline that all its steps share.
+struct Request<'a, C: Lend> {
+    pool: &'a Lender<C>,
+    site: Site,
+    started: Instant,
+    timeout: Duration,
+}
+
+impl<'a, C: Lend> Request<'a, C> {
+    fn new(pool: &'a Lender<C>, site: Site, timeout: Duration) -> Self {
+        Self {
+            pool,
+            site,
+            started: Instant::now(),
+            timeout,
+        }
+    }
+
+    fn engine(&self) -> &Arc<Engine<C>> {
+        self.pool.engine()
+    }
+
+    fn time_left(&self) -> Duration {
+        self.timeout.saturating_sub(self.started.elapsed())
+    }
+
+    async fn wait_for_permit(&self, limit: &Arc<LoanLimit>) -> Result<Permit, Error> {
+        let max_waiters = self.pool.limits().max_waiters.unwrap_or(usize::MAX);
+        let permit = match limit.request(self.site, max_waiters) {
+            Some((permit, true)) => return Ok(permit),
+            Some((permit, false)) => permit,
+            None if self.pool.is_closed() => return Err(self.closed()),
+            None => {
+                let text = "has as many waiters for a scope's `max_loans` as `max_waiters` allows";
+                let text = format!("{text} {}", limit.describe());
+                return Err(self.refuse(ErrorKind::QueueFull, text));
+            }
+        };
+        let is_granted = {
+            let (mut granted, mut closed) = (pin!(permit.granted()), pin!(self.pool.closed()));
+            let either = poll_fn(|context| match granted.as_mut().poll(context) {
+                Poll::Ready(()) => Poll::Ready(true),
+                Poll::Pending => closed.as_mut().poll(context).map(|()| false),
+            });
+            self.within_deadline(either).await?
+        };
+        match is_granted {
+            Some(true) => Ok(permit),
+            Some(false) => Err(self.closed()),
+            None => {
+                let state = format!(": its scope is at `max_loans` {}", limit.describe());
+                Err(self.timed_out("waiting for a loan", &state))
+            }
+        }
+    }
+
+    async fn within_deadline<F: Future>(&self, step: F) -> Result<Option<F::Output>, Error> {
+        let output = self.engine().timer.timeout(self.time_left(), step).await;
+        output.map_err(|why| {
+            let text = format!("could not start its timer thread: {why}");
+            self.refuse(ErrorKind::NoThread, text)
+        })
+    }
+
+    fn timed_out(&self, doing: &str, details: &str) -> Error {
+        let (waited, site) = (self.started.elapsed().as_millis(), self.site);
+        let text = format!("timed out after {waited}ms {doing} at {site}{details}");
+        self.refuse(ErrorKind::TimedOut, text)
+    }
+
+    fn closed(&self) -> Error {
+        self.refuse(ErrorKind::Closed, "is closed")
+    }
+
+    fn rejected(&self, why: BoxError) -> Error {
+        Error::scope_rejected(self.engine().events.shared_label(), why.into())
+    }
+
+    fn refuse(&self, kind: ErrorKind, text: impl Into<String>) -> Error {
+        (self.engine()).record_refusal(kind, self.site, self.started.elapsed());
+        Error::custom(self.pool.label(), kind, text)
+    }
+}

@@ -1,0 +1,43 @@
+//! Reading the clocks and the caller's identity, which the layers below take as arguments.
+
+use super::sync;
+use crate::types::record::Borrower;
+use crate::types::time::{Coarse, Exact, Now};
+
+impl Exact {
+    #[inline]
+    pub fn now() -> Self {
+        Self(sync::exact_nanos())
+    }
+}
+
+impl Coarse {
+    #[inline]
+    pub fn now() -> Self {
+        Self(sync::coarse_nanos())
+    }
+}
+
+impl Now {
+    #[inline]
+    pub fn read() -> Self {
+        let (exact, coarse) = (Exact::now(), Coarse::now());
+        Self { exact, coarse }
+    }
+}
+
+impl Borrower {
+    /// The task that is running, or else this thread.
+    #[inline]
+    pub fn current() -> Self {
+        #[cfg(feature = "tokio")]
+        if let Some(task) = tokio::task::try_id() {
+            // Hashing is the only way to get a number from a task's id.
+            return Self::task(std::hash::BuildHasher::hash_one(
+                &rustc_hash::FxBuildHasher,
+                task,
+            ));
+        }
+        Self::thread(sync::thread_number() as u64)
+    }
+}

@@ -1,0 +1,183 @@
+//! One run of a connector's slow hook, written once for plain and for async connectors.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::{Engine, Entry, Inbox, Waiter, shielded};
+use crate::runtime::hooks::LeftTransactionOpen;
+use crate::state::{Failure, Order, Work};
+use crate::types::drive::Drive;
+use crate::types::error::{Cause, HookError};
+use crate::types::time::Exact;
+use crate::{CloseReason, EventKind, Lend};
+
+/// A job reports to the machine when it is dropped, so its slot is accounted for even if its
+/// runtime shuts down under it.
+pub(crate) struct Job<C: Lend> {
+    engine: Arc<Engine<C>>,
+    id: u64,
+    work: Work,
+    entry: Option<Box<Entry<C>>>,
+    /// For a close, the error that led to it, and the address that outlasts the entry.
+    cause: Option<Cause>,
+    address: Option<Box<str>>,
+    /// `None` for a reset that the machine does not know of yet, and still counts as lent.
+    overdue: Option<Inbox<C>>,
+    result: Option<Result<(), Failure>>,
+}
+
+impl<C: Lend> Job<C> {
+    pub(super) fn new(engine: Arc<Engine<C>>, order: Order<Box<Entry<C>>, Waiter<C>>) -> Self {
+        let address = match (&order.resource, order.work) {
+            (Some(entry), Work::Close(_)) => entry.home.address.clone(),
+            _ => None,
+        };
+        Self {
+            engine,
+            id: order.id,
+            work: order.work,
+            entry: order.resource,
+            cause: order.cause,
+            address,
+            overdue: Some(order.overdue),
+            result: None,
+        }
+    }
+
+    /// The machine hears of a reset only if it has to wait, so one that does not takes no lock.
+    pub(super) fn reset(engine: Arc<Engine<C>>, entry: Box<Entry<C>>) -> Self {
+        Self {
+            engine,
+            id: entry.life.id,
+            work: Work::Reset,
+            entry: Some(entry),
+            cause: None,
+            address: None,
+            overdue: None,
+            result: None,
+        }
+    }
+
+    /// Tells the machine of a reset that is about to wait for a thread.
+    pub fn enlisted(mut self) -> Self {
+        self.overdue = Some(self.engine.enlist_reset(self.id));
+        self
+    }
+
+    /// Whether the job may block its thread. A close runs the resource's `Drop`, which can be slow
+    /// and cannot be async.
+    #[cfg(feature = "tokio")]
+    pub fn may_block(&self) -> bool {
+        matches!(self.work, Work::Close(_))
+    }
+
+    pub async fn perform<F>(mut self)
+    where
+        C: Drive<F>,
+    {
+        let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &mut self.overdue);
+        let (connector, hooks, entry) = (&engine.connector, &engine.hooks, &mut self.entry);
+        let mut hook = pin!(async {
+            let result = match (work, entry.as_mut()) {
+                (Work::Check, Some(entry)) => hooks.validate(connector, &mut entry.resource).await,
+                (Work::Reset, Some(entry)) => hooks.reset(connector, &mut entry.resource).await,
+                (Work::Connect, _) => {
+                    // Boxed, so that its size is not paid for by every reset.
+                    *entry = Some(Box::pin(Self::open::<F>(engine, id)).await?);
+                    Ok(())
+                }
+                _ => {
+                    if let Some(entry) = entry.take() {
+                        connector.drive_close(entry.resource).await;
+                    }
+                    Ok(())
+                }
+            };
+            result.map_err(|error| Failure::new(error, false))
+        });
+        let result = poll_fn(|context| match shielded(|| hook.as_mut().poll(context)) {
+            None => Poll::Ready(Err(HookError::Panicked(work).into())),
+            Some(Poll::Ready(result)) => Poll::Ready(result),
+            Some(Poll::Pending) => {
+                let overdue = overdue.get_or_insert_with(|| engine.enlist_reset(id));
+                (Pin::new(overdue).poll(context)).map(|_| Err(HookError::Overdue(work).into()))
+            }
+        });
+        self.result = Some(result.await);
+    }
+
+    async fn open<F>(engine: &Arc<Engine<C>>, id: u64) -> Result<Box<Entry<C>>, Failure>
+    where
+        C: Drive<F>,
+    {
+        engine.emit(EventKind::ConnectionCreated { id });
+        let started = Exact::now();
+        let connector = &engine.connector;
+        let mut resource = connector.drive_connect().await.map_err(|error| {
+            let permanent = connector.is_permanent(&error);
+            Failure::new(error, permanent)
+        })?;
+        if let Err(error) = engine.hooks.setup(connector, &mut resource).await {
+            connector.drive_close(resource).await;
+            // That is a mistake in the program, which no later attempt would get past.
+            let permanent = error.is::<LeftTransactionOpen>();
+            return Err(Failure::new(error, permanent));
+        }
+        connector.on_ready(&mut resource);
+        // As a failed connect this is backed off from. At a checkout it would be replaced at once.
+        if engine.hooks.is_broken(connector, &mut resource) {
+            connector.drive_close(resource).await;
+            return Err(HookError::BornBroken.into());
+        }
+        let entry = Entry::new(id, resource, Arc::clone(engine));
+        let duration = Exact::now().since(started).into();
+        entry.home.emit(EventKind::ConnectionReady { id, duration });
+        Ok(entry)
+    }
+
+    fn report_closed(&self, reason: CloseReason, cause: Option<&Cause>) {
+        let address = self.address.as_ref().or(self.engine.address.as_ref());
+        let closed = EventKind::ConnectionClosed {
+            id: self.id,
+            reason,
+            error: cause.map(|cause| &**cause),
+        };
+        self.engine.emit_at(address.map(|text| &**text), closed);
+    }
+}
+
+impl<C: Lend> Engine<C> {
+    fn enlist_reset(self: &Arc<Self>, id: u64) -> Inbox<C> {
+        self.step_past_shelf(|machine, step| machine.begin_reset(id, step))
+    }
+}
+
+impl<C: Lend> Drop for Job<C> {
+    fn drop(&mut self) {
+        let abandoned = || Err(HookError::Abandoned(self.work).into());
+        let mut result = self.result.take().unwrap_or_else(abandoned);
+        let mut entry = self.entry.take();
+        if self.overdue.take().is_none()
+            && let Some(entry) = entry
+        {
+            return match result {
+                Ok(()) => entry.shelve(),
+                Err(failure) => entry.discard(CloseReason::ResetFailed, Some(failure.cause)),
+            };
+        }
+        match (self.work, &result) {
+            (Work::Close(reason), _) => {
+                shielded(|| drop(entry.take()));
+                self.report_closed(reason, self.cause.as_ref());
+                result = Ok(());
+            }
+            (Work::Connect, Err(failure)) => {
+                self.report_closed(CloseReason::ConnectFailed, Some(&failure.cause));
+            }
+            _ => {}
+        }
+        (self.engine).step(|machine, step| machine.finish(self.id, entry, result, step));
+    }
+}

@@ -1,0 +1,192 @@
+//! The driver that both pool types share. It feeds the [`Machine`] under one lock, and carries out
+//! its actions after letting go: no hook, destructor, listener or waker runs under that lock.
+
+mod checkin;
+mod checkout;
+mod clock;
+mod entry;
+pub(crate) mod hooks;
+mod job;
+mod letter;
+#[cfg(all(test, pinjam_loom))]
+mod models;
+mod park;
+mod queueing;
+mod report;
+pub(crate) mod runner;
+mod shelf;
+mod stopwatch;
+mod sync;
+mod timer;
+mod watching;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+
+use crossbeam_utils::CachePadded;
+
+pub(crate) use entry::Entry;
+pub(crate) use job::Job;
+use letter::{Inbox, Waiter};
+pub use park::block_on;
+pub(crate) use queueing::Checkout;
+use shelf::Shelf;
+pub use timer::Timer;
+
+use crate::config::{Limits, Options};
+use crate::runtime::hooks::Hooks;
+use crate::runtime::runner::{Role, Runner};
+use crate::runtime::sync::Mutex;
+use crate::state::{self as machine, Action, Ages};
+use crate::types::error::Refusal;
+use crate::types::stats::{LoanTotals, Stats};
+use crate::types::time::{Now, Span};
+use crate::{ErrorKind, EventKind, Events, Lend};
+
+type Reply<C> = machine::Reply<Box<Entry<C>>>;
+type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
+type Step<C> = machine::Step<Box<Entry<C>>, Waiter<C>>;
+
+pub(crate) struct Engine<C: Lend> {
+    pub connector: C,
+    hooks: Hooks<C>,
+    pub events: Events,
+    /// As the user wrote them, to judge a resize by.
+    pub options: Options,
+    pub limits: Limits,
+    pub acquire_timeout: Span,
+    ages: Ages,
+
+    address: Option<Box<str>>,
+    shelf: &'static Shelf<Entry<C>>,
+    runner: Box<dyn Runner<C>>,
+    pub timer: Timer,
+    machine: CachePadded<Mutex<Machine<C>>>,
+    loan_totals: CachePadded<parking_lot::Mutex<LoanTotals>>,
+}
+
+impl<C: Lend> Engine<C> {
+    pub fn new(
+        connector: C,
+        hooks: Hooks<C>,
+        options: Options,
+        limits: Limits,
+        events: Events,
+        runner: Box<dyn Runner<C>>,
+    ) -> Arc<Self> {
+        let engine = Arc::new_cyclic(|this: &Weak<Self>| Self {
+            address: report::address_of(&connector, &events, None),
+            connector,
+            hooks,
+            events,
+            options,
+            limits,
+            acquire_timeout: limits.acquire_timeout.into(),
+            ages: Ages::new(&limits),
+            shelf: Shelf::lease(),
+            runner,
+            timer: Self::timer(this.clone()),
+            machine: Mutex::new(Machine::new(limits, C::RESET_IS_SLOW, fastrand::Rng::new()))
+                .into(),
+            loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
+        });
+        engine.emit(EventKind::PoolCreated);
+        engine
+    }
+
+    fn timer(this: Weak<Self>) -> Timer {
+        Timer::new(move || {
+            Role::Timer.assume();
+            if let Some(engine) = this.upgrade() {
+                engine.step(|machine, step| machine.tick(step));
+            }
+        })
+    }
+
+    /// Every request starts here, because the pool must accept no work whose deadline it cannot keep.
+    #[inline]
+    fn start_timer(&self) -> Result<(), Arc<Refusal>> {
+        let refuse = |error| Refusal::caused_by(ErrorKind::NoThread, Arc::new(error));
+        self.timer.start().map_err(refuse)
+    }
+
+    /// Tells the machine of an event, after bringing back all that rests on the shelf.
+    #[inline]
+    pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
+        self.step_past_shelf(|machine, step| {
+            self.shelf.recall(|entry| machine.give_back(entry, step));
+            event(machine, step)
+        })
+    }
+
+    /// Like [`step`](Self::step), for a frequent event that cannot shut the gate.
+    #[inline]
+    fn step_past_shelf<T>(
+        self: &Arc<Self>,
+        event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
+    ) -> T {
+        let mut step = Step::new(Now::read());
+        let mut machine = self.machine.lock();
+        let answer = event(&mut machine, &mut step);
+        machine.settle(&mut step);
+        self.shelf.set_gate(machine.gate());
+        drop(machine);
+        if !step.actions.is_empty() {
+            self.carry_out(&mut step);
+        }
+        answer
+    }
+
+    #[inline(never)]
+    fn carry_out(self: &Arc<Self>, step: &mut Step<C>) {
+        for action in step.actions.drain(..) {
+            match action {
+                Action::Reply(waiter, reply) => waiter.send(reply),
+                Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
+                Action::Emit(event) => self.emit(*event),
+                Action::ReportLeaks(leaks) => self.report_leaks(leaks),
+                Action::WakeAt(time) => self.timer.tick_by(time),
+                Action::Forget(cause) => drop(shielded(|| drop(cause))),
+            }
+        }
+    }
+
+    pub fn stats(self: &Arc<Self>) -> Stats {
+        let (census, (totals, served)) =
+            self.step(|machine, _| (machine.census(), machine.totals()));
+        let loans = self.loan_totals.lock().clone();
+        let stats = Stats::new(census, totals, served, loans);
+        match self.connector.driver_pool() {
+            Some(driver) => driver.connections().overlay(stats),
+            None => stats,
+        }
+    }
+
+    pub fn close(self: &Arc<Self>) {
+        if let Some(driver) = self.connector.driver_pool() {
+            driver.close();
+        }
+        self.step(|machine, step| machine.close(step));
+    }
+
+    pub fn lends_handles(&self) -> bool {
+        self.connector.driver_pool().is_some()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.machine.lock().is_closed()
+    }
+}
+
+impl<C: Lend> Drop for Engine<C> {
+    fn drop(&mut self) {
+        self.shelf.release();
+    }
+}
+
+/// Runs a user's code, and gives `None` if it panics. What it was working on is then thrown away,
+/// which is why its state does not matter.
+#[inline]
+fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(hook)).ok()
+}

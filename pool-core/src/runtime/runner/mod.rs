@@ -1,0 +1,58 @@
+//! Where jobs run. This is all that differs between the two pool types.
+
+mod runtime_id;
+#[cfg(feature = "tokio")]
+mod tasks;
+mod threads;
+mod workers;
+
+use std::cell::Cell;
+
+#[cfg(feature = "tokio")]
+pub(crate) use tasks::{Tasks, is_multi_threaded};
+
+pub(crate) use runtime_id::RuntimeId;
+pub(crate) use threads::Threads;
+pub use workers::WorkerPool;
+
+use crate::Lend;
+use crate::runtime::Job;
+
+pub(crate) trait Runner<C: Lend>: Send + Sync {
+    /// Starts a job without waiting for it. One that cannot be run is dropped, and so reports.
+    fn run(&self, job: Job<C>);
+
+    /// Starts a reset, from a loan's drop.
+    fn reset(&self, job: Job<C>) {
+        self.run(job.enlisted());
+    }
+
+    /// Warns that a resource has left the pool, and may need its runtime after the pool is gone.
+    fn outlive_pool(&self) {}
+
+    /// Runs all later jobs on the pool's own runtime, because callers come from several runtimes.
+    fn use_background(&self) {}
+}
+
+/// What the current thread is to the pool, which decides where the async jobs that it starts go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Caller,
+    /// A caller about to block, whose runtime may not get to run the job.
+    BlockedCaller,
+    Timer,
+}
+
+thread_local!(static ROLE: Cell<Role> = const { Cell::new(Role::Caller) });
+
+impl Role {
+    #[inline]
+    pub fn current() -> Self {
+        ROLE.get()
+    }
+
+    /// Gives the role that the thread had.
+    pub fn assume(self) -> Self {
+        ROLE.replace(self)
+    }
+}

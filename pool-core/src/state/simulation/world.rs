@@ -1,0 +1,415 @@
+//! A driver for the machine on virtual time, which checks the promises after every step.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::config::Limits;
+use crate::state::{
+    Action, Address, Answer, Failure, Life, Machine, Order, Phase, Place, Reply, SHUT,
+    SharedRecord, Step, Tracked, Verdict, Work,
+};
+use crate::types::error::HookError;
+use crate::types::record::Record;
+use crate::types::time::{Exact, Moment, Now, Span, TICK};
+use crate::{CloseReason, ErrorKind};
+
+/// How late a deadline may be acted on.
+const LATENESS: Span = Span::millis(2);
+
+pub struct Thing {
+    pub life: Life,
+    pub dirty: bool,
+    born: Exact,
+}
+
+struct Blank(Record);
+
+impl AsRef<Record> for Blank {
+    fn as_ref(&self) -> &Record {
+        &self.0
+    }
+}
+
+impl Tracked for Thing {
+    fn life(&self) -> &Life {
+        &self.life
+    }
+
+    fn life_mut(&mut self) -> &mut Life {
+        &mut self.life
+    }
+
+    fn record(&self) -> SharedRecord {
+        Arc::new(Blank(Record::new()))
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Who {
+    #[default]
+    Watcher,
+    Waiter(u64),
+    Job(u64),
+}
+
+/// Both ends of a reply: the world writes who it is for, and reads that when the reply comes.
+pub type Shared = Rc<Cell<Who>>;
+
+impl Address for Shared {
+    type Inbox = Self;
+
+    fn pair() -> (Self, Self) {
+        let shared = Self::default();
+        (Rc::clone(&shared), shared)
+    }
+}
+
+type Turn = Step<Thing, Shared>;
+
+pub struct Running {
+    pub work: Work,
+    thing: Option<Thing>,
+    deadline: Exact,
+    pub overdue: bool,
+}
+
+pub struct World {
+    pub machine: Machine<Thing, Shared>,
+    pub time: Exact,
+    /// How far the coarse clock is from the exact one.
+    pub skew: u64,
+    pub alarm: Exact,
+    pub loans: Vec<Thing>,
+    pub shelf: Vec<Thing>,
+    pub waiters: BTreeMap<u64, Place>,
+    pub jobs: BTreeMap<u64, Running>,
+    pub connects: u64,
+    pub refusals: Vec<ErrorKind>,
+    /// Off while the clocks are being tampered with.
+    pub checks_ages: bool,
+}
+
+impl World {
+    pub fn new(limits: Limits, seed: u64) -> Self {
+        Self {
+            machine: Machine::new(limits, false, fastrand::Rng::with_seed(seed)),
+            time: Moment(1),
+            skew: Span::millis(1 << 32).0,
+            alarm: Exact::NEVER,
+            loans: Vec::new(),
+            shelf: Vec::new(),
+            waiters: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            connects: 0,
+            refusals: Vec::new(),
+            checks_ages: true,
+        }
+    }
+
+    pub fn now(&self) -> Now {
+        let lag = self.time.0 % Span::millis(4).0;
+        Now {
+            exact: self.time,
+            coarse: Moment(self.time.0 - lag + self.skew),
+        }
+    }
+
+    pub fn step(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
+        self.step_past_shelf(|world, step| {
+            for thing in std::mem::take(&mut world.shelf) {
+                world.machine.give_back(thing, step);
+            }
+            event(world, step);
+        });
+    }
+
+    pub fn advance(&mut self, span: Span) {
+        let end = self.time.after(span);
+        while self.alarm <= end {
+            self.time = self.time.max(self.alarm);
+            self.alarm = Exact::NEVER;
+            self.step(|world, step| world.machine.tick(step));
+        }
+        self.time = end;
+        self.check();
+    }
+
+    pub fn acquire(&mut self, patience: Span) {
+        if let Some(thing) = self.shelf.pop() {
+            let verdict = (self.machine.ages).judge(&thing.life, self.now().coarse, true);
+            if verdict == Verdict::Lend && thing.life.id >= self.machine.gate() {
+                return self.lend(thing, None, true);
+            }
+            self.step_past_shelf(|world, step| world.machine.give_back(thing, step));
+        } else if self.machine.gate() < SHUT {
+            let before = self.loans.len();
+            self.step_past_shelf(|world, step| {
+                if let Some(thing) = world.machine.take_recent(step) {
+                    world.lend(thing, None, true);
+                }
+            });
+            if self.loans.len() > before {
+                return;
+            }
+        }
+        self.step(|world, step| {
+            let address = Shared::default();
+            let answer = world.machine.request(address.clone(), patience, step);
+            world.take_answer(answer, &address);
+        });
+    }
+
+    pub fn try_acquire(&mut self) {
+        self.step(|world, step| match world.machine.try_request(step) {
+            Ok(Some(thing)) => world.lend(thing, None, false),
+            Ok(None) => world.refusals.push(ErrorKind::AllInUse),
+            Err(refusal) => world.refusals.push(refusal.kind),
+        });
+    }
+
+    /// Puts a waiter back at an old place, as one does who was handed a broken resource.
+    pub fn rejoin(&mut self, place: Place) {
+        self.step(|world, step| {
+            let address = Shared::default();
+            let answer = world.machine.rejoin(address.clone(), place, step);
+            world.take_answer(answer, &address);
+        });
+    }
+
+    pub fn cancel(&mut self, ticket: u64) -> Option<Place> {
+        let place = self.waiters.remove(&ticket);
+        self.step_past_shelf(|world, _| drop(world.machine.leave(ticket)));
+        place
+    }
+
+    pub fn give_back(&mut self, mut thing: Thing) {
+        let now = self.now().coarse;
+        thing.life.rest(now);
+        if now >= thing.life.expires {
+            self.step(|world, step| {
+                world
+                    .machine
+                    .discard(thing, CloseReason::Expired, None, step)
+            });
+        } else if thing.dirty {
+            self.step_past_shelf(|world, step| {
+                let (id, work) = (thing.life.id, Work::Reset);
+                let overdue = world.machine.begin_reset(id, step);
+                let (resource, cause) = (Some(thing), None);
+                world.carry_out(Action::Start(Box::new(Order {
+                    id,
+                    work,
+                    resource,
+                    cause,
+                    overdue,
+                })));
+            });
+        } else if thing.life.id >= self.machine.gate() && self.shelf.len() < 2 {
+            self.shelf.push(thing);
+        } else {
+            self.step_past_shelf(
+                |world, step| match world.machine.pass_on(&thing.life, step) {
+                    Some(waiter) => world.carry_out(Action::Reply(waiter, Reply::Resource(thing))),
+                    None => world.machine.give_back(thing, step),
+                },
+            );
+        }
+    }
+
+    /// Ends a job. `failure` says whether it fails, and if so whether permanently.
+    pub fn finish(&mut self, id: u64, failure: Option<bool>) {
+        let Running {
+            work, mut thing, ..
+        } = self.jobs.remove(&id).unwrap();
+        let result = match failure {
+            Some(permanent) if !matches!(work, Work::Close(_)) => Err(Failure {
+                permanent,
+                ..HookError::Panicked(work).into()
+            }),
+            _ => Ok(()),
+        };
+        match (work, &mut thing) {
+            (Work::Connect, _) if result.is_ok() => {
+                let (life, born) = (Life::new(id), self.time);
+                thing = Some(Thing {
+                    life,
+                    dirty: false,
+                    born,
+                });
+            }
+            (Work::Reset, Some(thing)) => thing.dirty = result.is_err(),
+            (Work::Close(_), _) => thing = None,
+            _ => {}
+        }
+        self.step(|world, step| drop(world.machine.finish(id, thing, result, step)));
+    }
+
+    pub fn finish_all(&mut self) {
+        while let Some(&id) = self.jobs.keys().next() {
+            self.finish(id, None);
+        }
+    }
+
+    pub fn give_back_all(&mut self) {
+        while let Some(thing) = self.loans.pop() {
+            self.give_back(thing);
+        }
+    }
+
+    fn step_past_shelf(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
+        let mut step = Step::new(self.now());
+        event(self, &mut step);
+        self.machine.settle(&mut step);
+        for action in step.actions {
+            self.carry_out(action);
+        }
+        self.check();
+    }
+
+    fn take_answer(&mut self, answer: Answer<Thing>, address: &Shared) {
+        match answer {
+            Answer::Lent(thing) => self.lend(thing, None, true),
+            Answer::Refused(refusal) => self.refusals.push(refusal.kind),
+            Answer::Queued(place) => {
+                address.set(Who::Waiter(place.ticket));
+                self.waiters.insert(place.ticket, place);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, action: Action<Thing, Shared>) {
+        match action {
+            Action::Reply(to, reply) => match (to.get(), reply) {
+                (Who::Waiter(ticket), Reply::Resource(thing)) => {
+                    self.lend(thing, Some(ticket), true)
+                }
+                (Who::Waiter(ticket), Reply::Refusal(refusal)) => {
+                    let place = self.waiters.remove(&ticket).expect("one reply each");
+                    assert!(refusal.kind != ErrorKind::TimedOut || place.deadline <= self.time);
+                    self.refusals.push(refusal.kind);
+                }
+                (Who::Job(id), Reply::Notice) => {
+                    let job = self.jobs.get_mut(&id).unwrap();
+                    assert!(job.deadline <= self.time && !job.overdue);
+                    job.overdue = true;
+                }
+                (Who::Watcher, Reply::Notice | Reply::Refusal(_)) => {}
+                _ => panic!("a reply went to the wrong address"),
+            },
+            Action::Start(order) => {
+                let limits = &self.machine.limits;
+                let limit = match order.work {
+                    Work::Connect => limits.connect_timeout,
+                    Work::Check => limits.validate_timeout,
+                    Work::Reset | Work::Close(_) => limits.reset_timeout,
+                };
+                if order.work == Work::Connect {
+                    self.connects += 1;
+                    assert!(self.machine.size() <= limits.max_size, "over max_size");
+                    assert_eq!(self.machine.phase, Phase::Open);
+                }
+                order.overdue.set(Who::Job(order.id));
+                let job = Running {
+                    work: order.work,
+                    thing: order.resource,
+                    deadline: self.time.after(limit.into()),
+                    overdue: false,
+                };
+                assert!(self.jobs.insert(order.id, job).is_none());
+            }
+            Action::WakeAt(time) => self.alarm = self.alarm.min(time),
+            Action::Emit(_) | Action::ReportLeaks(_) | Action::Forget(_) => {}
+        }
+    }
+
+    fn lend(&mut self, thing: Thing, ticket: Option<u64>, checked: bool) {
+        let (machine, now) = (&self.machine, self.now().coarse);
+        let first = self.waiters.pop_first().map(|(ticket, _)| ticket);
+        assert_eq!(ticket, first, "lent out of order");
+        assert_eq!(machine.phase, Phase::Open);
+        assert!(!thing.dirty, "lent before its reset");
+        assert!(
+            thing.life.id >= machine.first_current_id,
+            "lent after a clear"
+        );
+        assert!(self.loans.len() < machine.limits.max_size, "too many loans");
+        if self.checks_ages {
+            assert!(
+                self.time.since(thing.born) < machine.ages.max_lifetime,
+                "lent too old"
+            );
+            let idle = now.since(thing.life.trusted_since);
+            assert!(
+                !checked || idle < machine.ages.validate_after,
+                "lent unchecked"
+            );
+        }
+        self.loans.push(thing);
+    }
+
+    fn check(&self) {
+        let (machine, limits) = (&self.machine, &self.machine.limits);
+        let running = |work: Work| {
+            let jobs = self.jobs.values();
+            jobs.filter(|job| job.work == work && !job.overdue).count()
+        };
+        assert_eq!(machine.lent, self.loans.len() + self.shelf.len());
+        assert_eq!(machine.jobs.len(), self.jobs.len());
+        assert_eq!(machine.queue.len(), self.waiters.len());
+        assert!(
+            machine.gate() < SHUT || self.shelf.is_empty(),
+            "stranded on the shelf"
+        );
+        assert!(machine.gate() <= SHUT || self.loans.len() >= limits.max_size);
+        assert!(running(Work::Connect) <= limits.max_connecting);
+        assert!(machine.idle.is_empty() || machine.surplus() == 0);
+        assert!(
+            machine
+                .idle
+                .iter()
+                .is_sorted_by_key(|thing| thing.life.idle_since)
+        );
+
+        let waiters = self.waiters.values().map(|place| place.deadline);
+        let jobs = self.jobs.values().filter(|job| !job.overdue);
+        for deadline in waiters.chain(jobs.map(|job| job.deadline)) {
+            assert!(
+                self.alarm <= deadline.after(LATENESS),
+                "a deadline has no alarm"
+            );
+        }
+
+        let due_back = running(Work::Check) + running(Work::Reset);
+        if machine.phase == Phase::Open && self.waiters.len() > due_back {
+            assert!(
+                machine.idle.is_empty(),
+                "a waiter waits beside an idle resource"
+            );
+            let retry_at = machine.backoff.retry_at.after(LATENESS);
+            let will_connect = running(Work::Connect) > 0 || self.alarm <= retry_at;
+            assert!(
+                will_connect || machine.size() >= limits.max_size,
+                "a waiter is forgotten"
+            );
+        }
+
+        if self.checks_ages {
+            // A resource on the shelf is found by one sweep, and acted on by the next at the latest.
+            let then = Moment(self.now().coarse.0 - 3 * TICK.0);
+            for thing in machine.idle.iter().chain(&self.shelf) {
+                assert!(then < thing.life.expires, "kept too old");
+                let unchecked = then.since(thing.life.trusted_since);
+                assert!(unchecked < machine.ages.keepalive, "keepalive missed");
+            }
+            for thing in machine.idle.iter().rev().skip(limits.min_idle) {
+                assert!(
+                    then.since(thing.life.idle_since) < machine.ages.idle_timeout
+                        || self.alarm <= self.time.after(Span(2 * TICK.0)),
+                    "kept idle too long"
+                );
+            }
+        }
+    }
+}

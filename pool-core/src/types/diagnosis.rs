@@ -1,0 +1,144 @@
+//! How things stood when a caller was refused, and the words for it.
+
+use std::cmp::Reverse;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::types::driver_pool::HANDLE_ID;
+use crate::types::error::{Asked, Cause, Chain};
+use crate::types::record::Holder;
+use crate::types::time::{Span, TICK};
+
+/// How many of the oldest loans a timeout names.
+const NAMED_LOANS: usize = 3;
+
+/// Where the pool's resources and callers are.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Census {
+    pub max_size: usize,
+    pub size: usize,
+    pub idle: usize,
+    pub in_use: usize,
+    pub opening: usize,
+    pub waiting: usize,
+    pub paused: bool,
+}
+
+impl Census {
+    /// Resources in a check, a reset or a close.
+    fn in_upkeep(&self) -> usize {
+        self.size - self.idle - self.in_use - self.opening
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Diagnosis {
+    pub census: Census,
+    /// The latest connect's error, and its age.
+    pub last_error: Option<(Cause, Span)>,
+    /// The rest costs a look at every resource, so only a timeout has it.
+    pub holders: Arc<[Holder]>,
+    pub longest_connect: Option<Span>,
+    pub longest_upkeep: Option<Span>,
+}
+
+impl Diagnosis {
+    pub fn last_error(&self) -> Option<&Cause> {
+        self.last_error.as_ref().map(|(cause, _)| cause)
+    }
+
+    /// The whole story of a timeout.
+    pub fn explain(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Span) -> fmt::Result {
+        write!(f, "timed out after {} ", Rounded(waited))?;
+        match asked {
+            Asked::Loan(site, _) => write!(f, "waiting for a loan at {site}: ")?,
+            Asked::WarmUp => f.write_str("warming up: ")?,
+            Asked::Close => f.write_str("closing: ")?,
+        }
+        self.blame(f, asked, waited)?;
+        self.summarize(f)?;
+        let mut oldest: Vec<&Holder> = self.holders.iter().collect();
+        oldest.sort_unstable_by_key(|holder| (Reverse(holder.held), holder.id));
+        for (index, holder) in oldest.iter().take(NAMED_LOANS).enumerate() {
+            let lead = if index == 0 { "; oldest loans: " } else { ", " };
+            let (id, site, held) = (Numbered(holder.id), holder.site, Rounded(holder.held));
+            write!(f, "{lead}{id} from {site} for {held}")?;
+        }
+        if let Asked::Loan(_, caller) = asked
+            && let Some(own) = oldest.iter().find(|each| each.borrower == caller)
+        {
+            let (noun, id, site) = (caller.noun(), Numbered(own.id), own.site);
+            write!(f, "; the waiting {noun} itself borrowed {id} at {site}")?;
+        }
+        Ok(())
+    }
+
+    /// The counts, and the last connect error.
+    pub fn summarize(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let census = &self.census;
+        write!(f, " ({} of {} in use", census.in_use, census.max_size)?;
+        let others = [
+            (census.idle, "idle"),
+            (census.opening, "connecting"),
+            (census.in_upkeep(), "in a check, reset or close"),
+            (census.waiting, "waiting"),
+        ];
+        for (count, state) in others.into_iter().filter(|&(count, _)| count > 0) {
+            write!(f, ", {count} {state}")?;
+        }
+        f.write_str(")")?;
+        self.last_error.as_ref().map_or(Ok(()), |(cause, age)| {
+            let (age, cause) = (Rounded(*age), Chain(&**cause));
+            write!(f, "; last connect error, {age} ago: {cause}")
+        })
+    }
+
+    fn blame(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Span) -> fmt::Result {
+        let census = &self.census;
+        let has_room = census.in_use < census.max_size;
+        let outlasted = |holder: &&Holder| holder.held.0.saturating_add(TICK.0) >= waited.0;
+        let stuck = self.holders.iter().filter(outlasted).count();
+        // A quick job that merely happened to be running is not why the caller waited.
+        let held_up = |job: Option<Span>| has_room && job.is_some_and(|age| age.0 >= waited.0 / 2);
+        f.write_str(match asked {
+            Asked::Close if census.in_use > 0 => "loans are still out",
+            Asked::Close => "a hook has not finished",
+            _ if census.paused => "the pool is paused",
+            _ if has_room && self.last_error.is_some() => "connects are failing",
+            _ if held_up(self.longest_connect) => "connects are slow",
+            _ if held_up(self.longest_upkeep) => "checks, resets or closes are slow",
+            _ if census.in_use > 0 && stuck >= census.in_use => {
+                "no loan came back in that time, so look for a leak or a long hold"
+            }
+            _ if census.in_use > self.holders.len() && stuck == self.holders.len() => {
+                "a backlog, or a waiter that was served and is not being polled"
+            }
+            _ => "loans come back too slowly for the backlog",
+        })
+    }
+}
+
+/// A loan, by the id of its resource if it has one.
+struct Numbered(u64);
+
+impl fmt::Display for Numbered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            HANDLE_ID => f.write_str("one"),
+            id => write!(f, "#{id}"),
+        }
+    }
+}
+
+/// A time with no more digits than a reader wants.
+struct Rounded(Span);
+
+impl fmt::Display for Rounded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Duration::from(self.0) {
+            time if time.as_secs() == 0 => write!(f, "{}ms", time.as_millis()),
+            time => write!(f, "{time:.1?}"),
+        }
+    }
+}

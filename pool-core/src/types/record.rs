@@ -1,0 +1,140 @@
+//! Who holds a resource, kept where the pool can read it while the resource is lent.
+
+use std::panic::Location;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crossbeam_utils::atomic::AtomicCell;
+
+use crate::types::driver_pool::HANDLE_ID;
+use crate::types::time::{Coarse, Moment, Span};
+
+/// The place in a user's code that asked for a loan.
+pub(crate) type Site = &'static Location<'static>;
+
+/// A task or a thread. The lowest bit says which, so that it fits in one atomic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Borrower(u64);
+
+impl Borrower {
+    #[cfg(feature = "tokio")]
+    #[inline]
+    pub fn task(number: u64) -> Self {
+        Self(number << 1 | 1)
+    }
+
+    #[inline]
+    pub fn thread(number: u64) -> Self {
+        Self(number << 1)
+    }
+
+    pub fn noun(self) -> &'static str {
+        if self.0 & 1 == 1 { "task" } else { "thread" }
+    }
+}
+
+/// A loan that is out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Holder {
+    pub id: u64,
+    pub site: Site,
+    pub borrower: Borrower,
+    pub held: Span,
+}
+
+/// One resource's loans. Only the resource's present owner writes here, so a count is a load and a
+/// store, not a locked instruction.
+pub(crate) struct Record {
+    lent_at: AtomicU64,
+    site: AtomicCell<Site>,
+    borrower: AtomicU64,
+    served_at_once: AtomicU64,
+    served_after_wait: AtomicU64,
+    is_handle: bool,
+}
+
+impl Record {
+    pub fn new() -> Self {
+        Self {
+            lent_at: AtomicU64::new(Coarse::NEVER.0),
+            site: AtomicCell::new(Location::caller()),
+            borrower: AtomicU64::new(0),
+            served_at_once: AtomicU64::new(0),
+            served_after_wait: AtomicU64::new(0),
+            is_handle: false,
+        }
+    }
+
+    pub fn of_handle(self, is_handle: bool) -> Self {
+        Self { is_handle, ..self }
+    }
+
+    /// The id by which users know the resource.
+    pub fn shown_id(&self, id: u64) -> u64 {
+        if self.is_handle { HANDLE_ID } else { id }
+    }
+
+    #[inline]
+    pub fn lend(&self, site: Site, borrower: Borrower, now: Coarse, queued: bool) {
+        let count = if queued {
+            &self.served_after_wait
+        } else {
+            &self.served_at_once
+        };
+        count.store(count.load(Relaxed) + 1, Relaxed);
+        self.site.store(site);
+        self.borrower.store(borrower.0, Relaxed);
+        self.lent_at.store(now.0, Release);
+    }
+
+    /// Gives the time at which it began.
+    #[inline]
+    pub fn end_loan(&self) -> Coarse {
+        let lent_at = Moment(self.lent_at.load(Relaxed));
+        self.lent_at.store(Coarse::NEVER.0, Relaxed);
+        lent_at
+    }
+
+    /// Where the latest loan was taken.
+    pub fn site(&self) -> Site {
+        self.site.load()
+    }
+
+    pub fn served(&self) -> Served {
+        Served {
+            at_once: self.served_at_once.load(Relaxed),
+            after_wait: self.served_after_wait.load(Relaxed),
+        }
+    }
+
+    pub fn holder(&self, id: u64, now: Coarse) -> Option<Holder> {
+        let lent_at = Moment(self.lent_at.load(Acquire));
+        (lent_at != Coarse::NEVER).then(|| Holder {
+            id: self.shown_id(id),
+            site: self.site(),
+            borrower: Borrower(self.borrower.load(Relaxed)),
+            held: now.since(lent_at),
+        })
+    }
+}
+
+/// A count of loans.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Served {
+    pub at_once: u64,
+    pub after_wait: u64,
+}
+
+impl Served {
+    #[inline]
+    pub fn total(self) -> u64 {
+        self.at_once + self.after_wait
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            at_once: self.at_once + other.at_once,
+            after_wait: self.after_wait + other.after_wait,
+        }
+    }
+}
