@@ -13,7 +13,7 @@ use crate::pool::scope::{Acquire, Conditions};
 use crate::runtime::{Checkout, Engine};
 use crate::state::Goal;
 use crate::types::record::Site;
-use crate::types::time::Span;
+use crate::types::time::Nanos;
 use crate::{ConfigError, Error, Lend, Limits, Loan, Scope, Stats, block_on};
 
 /// The methods of a pool. Both pool types, and every derived pool, deref to this.
@@ -258,7 +258,7 @@ impl<C: Lend> Lender<C> {
     /// loan when to let go, and does not itself keep the pool open.
     pub fn closed(&self) -> impl Future<Output = ()> + Send + use<C> {
         let engine = Arc::clone(self.engine());
-        async move { drop(engine.reach(Goal::Closed, Span::NEVER).await) }
+        async move { drop(engine.reach(Goal::Closed, Nanos::NEVER).await) }
     }
 
     /// The pool's name in errors, events and metrics.
@@ -277,7 +277,7 @@ impl<C: Lend> Lender<C> {
     }
 
     #[inline]
-    pub(crate) fn acquire_at(&self, site: Site, timeout: Span) -> Acquire<'_, C> {
+    pub(crate) fn acquire_at(&self, site: Site, timeout: Nanos) -> Acquire<'_, C> {
         match &self.conditions {
             None => Acquire::Direct(Checkout::new(self.engine(), site, timeout)),
             Some(conditions) => conditions.acquire(self, site, timeout.into()),
@@ -285,9 +285,9 @@ impl<C: Lend> Lender<C> {
     }
 
     #[inline]
-    fn pinjam_at(&self, site: Site, timeout: Span) -> Result<Loan<C>, Error> {
+    fn pinjam_at(&self, site: Site, timeout: Nanos) -> Result<Loan<C>, Error> {
         match &self.conditions {
-            None => self.engine().block_for_checkout(site, timeout),
+            None => self.engine().blocking_checkout(site, timeout),
             Some(conditions) => block_on(conditions.acquire(self, site, timeout.into())),
         }
     }

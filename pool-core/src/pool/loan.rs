@@ -59,7 +59,7 @@ impl<C: Lend> Loan<C> {
     /// The resource's number in its pool, counted from 1, as events and errors give it. It is 0
     /// where the driver pools by itself, as a loan then belongs to no one connection.
     pub fn id(&self) -> u64 {
-        self.entry().home.record.shown_id(self.entry().life.id)
+        self.entry().shared.record.shown_id(self.entry().meta.id)
     }
 
     /// Has the pool close the resource instead of lending it again.
@@ -112,7 +112,7 @@ impl<C: Lend> Drop for Loan<C> {
 impl<C: Lend> fmt::Debug for Loan<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Loan")
-            .field("pool", &self.entry().home.engine.events.label())
+            .field("pool", &self.entry().shared.engine.events.label())
             .field("id", &self.id())
             .finish_non_exhaustive()
     }

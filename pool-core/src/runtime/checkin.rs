@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Entry, Job, Reply, shielded};
+use super::{Engine, Entry, Job, Reply, catch_panic};
 use crate::types::error::Cause;
-use crate::types::time::{Coarse, TICK};
+use crate::types::time::{COARSE_LAG, CoarseInstant};
 use crate::{CloseReason, EventKind, Lend, Returned};
 
 impl<C: Lend> Entry<C> {
@@ -14,23 +14,23 @@ impl<C: Lend> Entry<C> {
         if std::thread::panicking() {
             return self.discard(CloseReason::Panicked, None);
         }
-        let returned = shielded(|| {
-            let connector = &self.home.engine.connector;
+        let returned = catch_panic(|| {
+            let connector = &self.shared.engine.connector;
             if connector.in_transaction(&self.resource) {
                 self.report_open_transaction();
             }
-            (self.home.engine.hooks).on_return(connector, &mut self.resource)
+            (self.shared.engine.hooks).on_return(connector, &mut self.resource)
         });
-        self.life.end_loan(now, C::DETECTS_BROKEN);
+        self.meta.end_loan(now, C::DETECTS_BROKEN);
         match returned {
             None => self.discard(CloseReason::Panicked, None),
             Some(Returned::Broken) => self.discard(CloseReason::Broken, None),
             Some(Returned::Failed(error)) => {
                 self.discard(CloseReason::ResetFailed, Some(error.into()))
             }
-            _ if now >= self.life.expires => self.discard(CloseReason::Expired, None),
+            _ if now >= self.meta.expires => self.discard(CloseReason::Expired, None),
             Some(Returned::NeedsReset) => self.reset(),
-            Some(Returned::Clean) => self.shelve(),
+            Some(Returned::Clean) => self.release(),
         }
     }
 
@@ -41,8 +41,8 @@ impl<C: Lend> Entry<C> {
 
     pub fn detach(mut self) -> C::Resource {
         self.end_loan();
-        let (id, engine) = (self.life.id, &self.home.engine);
-        self.home.emit(EventKind::ConnectionClosed {
+        let (id, engine) = (self.meta.id, &self.shared.engine);
+        self.shared.emit(EventKind::ConnectionClosed {
             id,
             reason: CloseReason::Detached,
             error: None,
@@ -53,20 +53,21 @@ impl<C: Lend> Entry<C> {
     }
 
     #[inline]
-    pub(super) fn shelve(self: Box<Self>) {
-        let shelf = self.home.engine.shelf;
-        shelf.put(self, Self::give_back);
+    pub(super) fn release(self: Box<Self>) {
+        let cache = self.shared.engine.cache;
+        cache.put(self, Self::give_back);
     }
 
     #[inline(never)]
     pub(super) fn give_back(self: Box<Self>) {
-        let engine = &self.home.engine;
-        let pass_on = || engine.step_past_shelf(|machine, step| machine.pass_on(&self.life, step));
-        match (!engine.shelf.is_open()).then(pass_on).flatten() {
+        let engine = &self.shared.engine;
+        let pass_on =
+            || engine.step_without_drain(|machine, step| machine.pass_on(&self.meta, step));
+        match (!engine.cache.is_open()).then(pass_on).flatten() {
             Some(waiter) => waiter.send(Reply::Resource(self)),
             None => self.go_home(|engine, entry| {
-                engine.step_past_shelf(|machine, step| {
-                    (engine.shelf).unstock(|older| machine.give_back(older, step));
+                engine.step_without_drain(|machine, step| {
+                    (engine.cache).unstock(|older| machine.give_back(older, step));
                     machine.give_back(entry, step);
                 });
             }),
@@ -88,39 +89,43 @@ impl<C: Lend> Entry<C> {
     /// Keeps the engine alive while the entry, which may hold its last reference, is given away.
     #[inline]
     fn go_home(self: Box<Self>, hand_over: impl FnOnce(&Arc<Engine<C>>, Box<Self>)) {
-        let home = Arc::clone(&self.home);
-        hand_over(&home.engine, self);
+        let shared = Arc::clone(&self.shared);
+        hand_over(&shared.engine, self);
     }
 
     /// Gives the time.
     #[inline]
-    fn end_loan(&mut self) -> Coarse {
-        let lent_at = self.home.record.end_loan();
+    fn end_loan(&mut self) -> CoarseInstant {
+        let lent_at = self.shared.record.end_loan();
         let is_timed = self.stopwatch.is_running();
-        let now = Coarse::now();
-        if is_timed || now.since(lent_at) >= TICK {
+        let now = CoarseInstant::now();
+        if is_timed || now.since(lent_at) >= COARSE_LAG {
             self.report_hold(lent_at, now);
         }
         now
     }
 
     #[cold]
-    fn report_hold(&mut self, lent_at: Coarse, now: Coarse) {
-        let (engine, loans) = (&self.home.engine, self.home.record.served().total());
+    fn report_hold(&mut self, lent_at: CoarseInstant, now: CoarseInstant) {
+        let (engine, loans) = (&self.shared.engine, self.shared.record.served().total());
         let (held, weight) = self.stopwatch.read(lent_at, now, loans);
         if weight > 0 {
             engine.loan_totals.lock().holds.record(held, weight);
         }
         if engine.events.hears_each_loan() {
-            let (id, held) = (self.life.id, held.into());
-            self.home.emit(EventKind::CheckedIn { id, held });
+            let (id, held) = (self.meta.id, held.into());
+            self.shared.emit(EventKind::CheckedIn { id, held });
         }
     }
 
     #[cold]
     fn report_open_transaction(&self) {
-        self.home.engine.loan_totals.lock().returned_in_transaction += 1;
-        let (id, site) = (self.life.id, self.home.record.site());
-        (self.home).emit(EventKind::ReturnedInTransaction { id, site });
+        self.shared
+            .engine
+            .loan_totals
+            .lock()
+            .returned_in_transaction += 1;
+        let (id, site) = (self.meta.id, self.shared.record.site());
+        (self.shared).emit(EventKind::ReturnedInTransaction { id, site });
     }
 }

@@ -4,11 +4,11 @@ use std::hint::cold_path;
 use std::sync::Arc;
 
 use super::report::waited;
-use super::{Engine, Entry, shielded};
-use crate::state::Verdict;
+use super::{Engine, Entry, catch_panic};
+use crate::state::IdleAction;
 use crate::types::error::{Asked, Refusal};
 use crate::types::record::{Borrower, Site};
-use crate::types::time::{Coarse, Exact, Span};
+use crate::types::time::{CoarseInstant, Instant, Nanos};
 use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, Lend, Loan};
 
 /// A resource that could not be lent after all.
@@ -23,12 +23,12 @@ impl<C: Lend> Engine<C> {
 
     /// A checkout that blocks this thread.
     #[inline]
-    pub fn block_for_checkout(
+    pub fn blocking_checkout(
         self: &Arc<Self>,
         site: Site,
-        patience: Span,
+        timeout: Nanos,
     ) -> Result<Loan<C>, Error> {
-        (self.begin_checkout(site)).map_or_else(|| self.block_in_queue(site, patience), Ok)
+        (self.begin_checkout(site)).map_or_else(|| self.block_in_queue(site, timeout), Ok)
     }
 
     /// Gives a loan if there is one to be had without queueing.
@@ -37,13 +37,13 @@ impl<C: Lend> Engine<C> {
         if self.events.hears_each_loan() {
             self.report_start(site);
         }
-        if !self.shelf.is_open() {
+        if !self.cache.is_open() {
             return None;
         }
-        let entry = self.shelf.take_top().or_else(|| self.take_recent())?;
-        let now = Coarse::now();
-        let fit = self.ages.judge(&entry.life, now, true) == Verdict::Lend;
-        if fit && self.shelf.admits(entry.life.id) {
+        let entry = self.cache.take_top().or_else(|| self.take_recent())?;
+        let now = CoarseInstant::now();
+        let fit = self.ages.classify(&entry.meta, now, true) == IdleAction::Lend;
+        if fit && self.cache.admits(entry.meta.id) {
             return self.lend_or_discard(entry, site, now);
         }
         cold_path();
@@ -55,19 +55,19 @@ impl<C: Lend> Engine<C> {
         self.start_timer()
             .map_err(|why| self.refuse(why, site, None))?;
         // A service that sheds load refuses most when it can least afford the lock.
-        while !self.shelf.is_exhausted() {
+        while !self.cache.is_exhausted() {
             let answer = self.step(|machine, step| machine.try_request(step));
             let Some(entry) = answer.map_err(|why| self.refuse(why, site, None))? else {
                 break;
             };
-            if let Some(loan) = self.lend_or_discard(entry, site, Coarse::now()) {
+            if let Some(loan) = self.lend_or_discard(entry, site, CoarseInstant::now()) {
                 return Ok(loan);
             }
         }
         self.report_failure(
             CheckoutFailure::Error(ErrorKind::AllInUse),
             site,
-            Span::ZERO,
+            Nanos::ZERO,
         );
         Err(Error::all_in_use(self.events.shared_label()))
     }
@@ -75,19 +75,24 @@ impl<C: Lend> Engine<C> {
     /// From this thread's pile, or else from the machine, with a new pile.
     #[cold]
     fn take_recent(self: &Arc<Self>) -> Option<Box<Entry<C>>> {
-        self.shelf.take_from_pile().or_else(|| {
-            self.step_past_shelf(|machine, step| {
+        self.cache.take_from_pile().or_else(|| {
+            self.step_without_drain(|machine, step| {
                 let newest = machine.take_recent(step)?;
-                let share = machine.census().idle / 2;
+                let share = machine.counts().idle / 2;
                 let older = std::iter::from_fn(|| machine.take_recent(step));
-                self.shelf.stock(older.take(share));
+                self.cache.stock(older.take(share));
                 Some(newest)
             })
         })
     }
 
     #[inline(always)]
-    fn lend_or_discard(&self, entry: Box<Entry<C>>, site: Site, now: Coarse) -> Option<Loan<C>> {
+    fn lend_or_discard(
+        &self,
+        entry: Box<Entry<C>>,
+        site: Site,
+        now: CoarseInstant,
+    ) -> Option<Loan<C>> {
         let lent = self.lend(entry, site, now, None);
         lent.map_err(|Unfit(entry, reason)| entry.discard(reason, None))
             .ok()
@@ -100,11 +105,11 @@ impl<C: Lend> Engine<C> {
         &self,
         mut entry: Box<Entry<C>>,
         site: Site,
-        now: Coarse,
-        since: Option<Exact>,
+        now: CoarseInstant,
+        since: Option<Instant>,
     ) -> Result<Loan<C>, Unfit<C>> {
-        match shielded(|| self.hooks.is_broken(&self.connector, &mut entry.resource)) {
-            Some(false) if now < entry.life.expires => {}
+        match catch_panic(|| self.hooks.is_broken(&self.connector, &mut entry.resource)) {
+            Some(false) if now < entry.meta.expires => {}
             Some(false) => return Err(Unfit(entry, CloseReason::Expired)),
             Some(true) => return Err(Unfit(entry, CloseReason::Broken)),
             None => return Err(Unfit(entry, CloseReason::Panicked)),
@@ -114,9 +119,9 @@ impl<C: Lend> Engine<C> {
             return Err(Unfit(entry, CloseReason::OtherRuntime));
         }
         entry
-            .home
+            .shared
             .record
-            .lend(site, Borrower::current(), now, since.is_some());
+            .start_loan(site, Borrower::current(), now, since.is_some());
         let heard = self.events.hears_each_loan();
         if heard || (since.is_some() && self.events.is_heard()) {
             entry.report_checkout(site, since);
@@ -126,7 +131,12 @@ impl<C: Lend> Engine<C> {
     }
 
     #[cold]
-    pub(super) fn refuse(&self, refusal: Arc<Refusal>, site: Site, since: Option<Exact>) -> Error {
+    pub(super) fn refuse(
+        &self,
+        refusal: Arc<Refusal>,
+        site: Site,
+        since: Option<Instant>,
+    ) -> Error {
         let waited = waited(since);
         self.report_failure(CheckoutFailure::Error(refusal.kind), site, waited);
         let asked = Asked::Loan(site, Borrower::current());

@@ -2,16 +2,16 @@
 
 use super::sync;
 use crate::types::record::Borrower;
-use crate::types::time::{Coarse, Exact, Now};
+use crate::types::time::{CoarseInstant, Instant, Now};
 
-impl Exact {
+impl Instant {
     #[inline]
     pub fn now() -> Self {
         Self(sync::exact_nanos())
     }
 }
 
-impl Coarse {
+impl CoarseInstant {
     #[inline]
     pub fn now() -> Self {
         Self(sync::coarse_nanos())
@@ -21,7 +21,7 @@ impl Coarse {
 impl Now {
     #[inline]
     pub fn read() -> Self {
-        let (exact, coarse) = (Exact::now(), Coarse::now());
+        let (exact, coarse) = (Instant::now(), CoarseInstant::now());
         Self { exact, coarse }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Engine;
 use super::stopwatch::Stopwatch;
 use crate::runtime::runner::RuntimeId;
-use crate::state::{Life, SharedRecord, Tracked};
+use crate::state::{Metadata, SharedRecord, Tracked};
 use crate::types::record::Record;
 use crate::{EventKind, Lend};
 
@@ -13,16 +13,16 @@ use crate::{EventKind, Lend};
 #[repr(align(64))]
 pub(crate) struct Entry<C: Lend> {
     pub resource: C::Resource,
-    pub life: Life,
+    pub meta: Metadata,
     pub runtime: RuntimeId,
-    pub home: Arc<Home<C>>,
+    pub shared: Arc<EntryShared<C>>,
     pub(super) stopwatch: Stopwatch,
 }
 
 /// A resource's own way back to the pool, so that loans share no reference count. The engine's
-/// ledger points here too: that cycle ends when the resource is closed.
+/// registry points here too: that cycle ends when the resource is closed.
 #[repr(align(64))]
-pub(crate) struct Home<C: Lend> {
+pub(crate) struct EntryShared<C: Lend> {
     pub record: Record,
     pub engine: Arc<Engine<C>>,
     pub address: Option<Box<str>>,
@@ -30,43 +30,43 @@ pub(crate) struct Home<C: Lend> {
 
 impl<C: Lend> Entry<C> {
     pub(super) fn new(id: u64, resource: C::Resource, engine: Arc<Engine<C>>) -> Box<Self> {
-        let home = Home {
+        let shared = EntryShared {
             record: Record::new().of_handle(engine.lends_handles()),
             address: super::report::address_of(&engine.connector, &engine.events, Some(&resource)),
             engine,
         };
         Box::new(Self {
             resource,
-            life: Life::new(id),
+            meta: Metadata::new(id),
             runtime: RuntimeId::current(),
-            home: Arc::new(home),
+            shared: Arc::new(shared),
             stopwatch: Stopwatch::new(),
         })
     }
 }
 
-impl<C: Lend> Home<C> {
+impl<C: Lend> EntryShared<C> {
     pub(super) fn emit(&self, kind: EventKind<'_>) {
         self.engine.emit_at(self.address.as_deref(), kind);
     }
 }
 
-impl<C: Lend> AsRef<Record> for Home<C> {
+impl<C: Lend> AsRef<Record> for EntryShared<C> {
     fn as_ref(&self) -> &Record {
         &self.record
     }
 }
 
 impl<C: Lend> Tracked for Box<Entry<C>> {
-    fn life(&self) -> &Life {
-        &self.life
+    fn meta(&self) -> &Metadata {
+        &self.meta
     }
 
-    fn life_mut(&mut self) -> &mut Life {
-        &mut self.life
+    fn meta_mut(&mut self) -> &mut Metadata {
+        &mut self.meta
     }
 
     fn record(&self) -> SharedRecord {
-        self.home.clone()
+        self.shared.clone()
     }
 }

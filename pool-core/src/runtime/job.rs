@@ -5,12 +5,12 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Engine, Entry, Inbox, Waiter, shielded};
+use super::{Engine, Entry, Receiver, Sender, catch_panic};
 use crate::runtime::hooks::LeftTransactionOpen;
-use crate::state::{Failure, Order, Work};
+use crate::state::{Failure, JobSpec, Work};
 use crate::types::drive::Drive;
 use crate::types::error::{Cause, HookError};
-use crate::types::time::Exact;
+use crate::types::time::Instant;
 use crate::{CloseReason, EventKind, Lend};
 
 /// A job reports to the machine when it is dropped, so its slot is accounted for even if its
@@ -24,24 +24,24 @@ pub(crate) struct Job<C: Lend> {
     cause: Option<Cause>,
     address: Option<Box<str>>,
     /// `None` for a reset that the machine does not know of yet, and still counts as lent.
-    overdue: Option<Inbox<C>>,
+    overdue: Option<Receiver<C>>,
     result: Option<Result<(), Failure>>,
 }
 
 impl<C: Lend> Job<C> {
-    pub(super) fn new(engine: Arc<Engine<C>>, order: Order<Box<Entry<C>>, Waiter<C>>) -> Self {
-        let address = match (&order.resource, order.work) {
-            (Some(entry), Work::Close(_)) => entry.home.address.clone(),
+    pub(super) fn new(engine: Arc<Engine<C>>, spec: JobSpec<Box<Entry<C>>, Sender<C>>) -> Self {
+        let address = match (&spec.resource, spec.work) {
+            (Some(entry), Work::Close(_)) => entry.shared.address.clone(),
             _ => None,
         };
         Self {
             engine,
-            id: order.id,
-            work: order.work,
-            entry: order.resource,
-            cause: order.cause,
+            id: spec.id,
+            work: spec.work,
+            entry: spec.resource,
+            cause: spec.cause,
             address,
-            overdue: Some(order.overdue),
+            overdue: Some(spec.overdue),
             result: None,
         }
     }
@@ -50,7 +50,7 @@ impl<C: Lend> Job<C> {
     pub(super) fn reset(engine: Arc<Engine<C>>, entry: Box<Entry<C>>) -> Self {
         Self {
             engine,
-            id: entry.life.id,
+            id: entry.meta.id,
             work: Work::Reset,
             entry: Some(entry),
             cause: None,
@@ -61,8 +61,8 @@ impl<C: Lend> Job<C> {
     }
 
     /// Tells the machine of a reset that is about to wait for a thread.
-    pub fn enlisted(mut self) -> Self {
-        self.overdue = Some(self.engine.enlist_reset(self.id));
+    pub fn registered(mut self) -> Self {
+        self.overdue = Some(self.engine.register_reset(self.id));
         self
     }
 
@@ -97,14 +97,16 @@ impl<C: Lend> Job<C> {
             };
             result.map_err(|error| Failure::new(error, false))
         });
-        let result = poll_fn(|context| match shielded(|| hook.as_mut().poll(context)) {
-            None => Poll::Ready(Err(HookError::Panicked(work).into())),
-            Some(Poll::Ready(result)) => Poll::Ready(result),
-            Some(Poll::Pending) => {
-                let overdue = overdue.get_or_insert_with(|| engine.enlist_reset(id));
-                (Pin::new(overdue).poll(context)).map(|_| Err(HookError::Overdue(work).into()))
-            }
-        });
+        let result = poll_fn(
+            |context| match catch_panic(|| hook.as_mut().poll(context)) {
+                None => Poll::Ready(Err(HookError::Panicked(work).into())),
+                Some(Poll::Ready(result)) => Poll::Ready(result),
+                Some(Poll::Pending) => {
+                    let overdue = overdue.get_or_insert_with(|| engine.register_reset(id));
+                    (Pin::new(overdue).poll(context)).map(|_| Err(HookError::Overdue(work).into()))
+                }
+            },
+        );
         self.result = Some(result.await);
     }
 
@@ -113,7 +115,7 @@ impl<C: Lend> Job<C> {
         C: Drive<F>,
     {
         engine.emit(EventKind::ConnectionCreated { id });
-        let started = Exact::now();
+        let started = Instant::now();
         let connector = &engine.connector;
         let mut resource = connector.drive_connect().await.map_err(|error| {
             let permanent = connector.is_permanent(&error);
@@ -132,8 +134,10 @@ impl<C: Lend> Job<C> {
             return Err(HookError::BornBroken.into());
         }
         let entry = Entry::new(id, resource, Arc::clone(engine));
-        let duration = Exact::now().since(started).into();
-        entry.home.emit(EventKind::ConnectionReady { id, duration });
+        let duration = Instant::now().since(started).into();
+        entry
+            .shared
+            .emit(EventKind::ConnectionReady { id, duration });
         Ok(entry)
     }
 
@@ -149,8 +153,8 @@ impl<C: Lend> Job<C> {
 }
 
 impl<C: Lend> Engine<C> {
-    fn enlist_reset(self: &Arc<Self>, id: u64) -> Inbox<C> {
-        self.step_past_shelf(|machine, step| machine.begin_reset(id, step))
+    fn register_reset(self: &Arc<Self>, id: u64) -> Receiver<C> {
+        self.step_without_drain(|machine, step| machine.begin_reset(id, step))
     }
 }
 
@@ -163,13 +167,13 @@ impl<C: Lend> Drop for Job<C> {
             && let Some(entry) = entry
         {
             return match result {
-                Ok(()) => entry.shelve(),
+                Ok(()) => entry.release(),
                 Err(failure) => entry.discard(CloseReason::ResetFailed, Some(failure.cause)),
             };
         }
         match (self.work, &result) {
             (Work::Close(reason), _) => {
-                shielded(|| drop(entry.take()));
+                catch_panic(|| drop(entry.take()));
                 self.report_closed(reason, self.cause.as_ref());
                 result = Ok(());
             }

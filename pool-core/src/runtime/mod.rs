@@ -7,16 +7,16 @@ mod clock;
 mod entry;
 pub(crate) mod hooks;
 mod job;
-mod letter;
 #[cfg(all(test, pinjam_loom))]
 mod models;
+mod oneshot;
 mod park;
 mod queueing;
 mod report;
 pub(crate) mod runner;
-mod shelf;
 mod stopwatch;
 mod sync;
+mod thread_cache;
 mod timer;
 mod watching;
 
@@ -27,38 +27,38 @@ use crossbeam_utils::CachePadded;
 
 pub(crate) use entry::Entry;
 pub(crate) use job::Job;
-use letter::{Inbox, Waiter};
+use oneshot::{Receiver, Sender};
 pub use park::block_on;
 pub(crate) use queueing::Checkout;
-use shelf::Shelf;
+use thread_cache::ThreadCache;
 pub use timer::Timer;
 
 use crate::config::{Limits, Options};
 use crate::runtime::hooks::Hooks;
 use crate::runtime::runner::{Role, Runner};
 use crate::runtime::sync::Mutex;
-use crate::state::{self as machine, Action, Ages};
+use crate::state::{self as machine, Action, AgeLimits};
 use crate::types::error::Refusal;
 use crate::types::stats::{LoanTotals, Stats};
-use crate::types::time::{Now, Span};
+use crate::types::time::{Nanos, Now};
 use crate::{ErrorKind, EventKind, Events, Lend};
 
 type Reply<C> = machine::Reply<Box<Entry<C>>>;
-type Machine<C> = machine::Machine<Box<Entry<C>>, Waiter<C>>;
-type Step<C> = machine::Step<Box<Entry<C>>, Waiter<C>>;
+type Machine<C> = machine::Machine<Box<Entry<C>>, Sender<C>>;
+type Step<C> = machine::Step<Box<Entry<C>>, Sender<C>>;
 
 pub(crate) struct Engine<C: Lend> {
     pub connector: C,
     hooks: Hooks<C>,
     pub events: Events,
-    /// As the user wrote them, to judge a resize by.
+    /// As the user wrote them, to classify a resize by.
     pub options: Options,
     pub limits: Limits,
-    pub acquire_timeout: Span,
-    ages: Ages,
+    pub acquire_timeout: Nanos,
+    ages: AgeLimits,
 
     address: Option<Box<str>>,
-    shelf: &'static Shelf<Entry<C>>,
+    cache: &'static ThreadCache<Entry<C>>,
     runner: Box<dyn Runner<C>>,
     pub timer: Timer,
     machine: CachePadded<Mutex<Machine<C>>>,
@@ -82,8 +82,8 @@ impl<C: Lend> Engine<C> {
             options,
             limits,
             acquire_timeout: limits.acquire_timeout.into(),
-            ages: Ages::new(&limits),
-            shelf: Shelf::lease(),
+            ages: AgeLimits::new(&limits),
+            cache: ThreadCache::lease(),
             runner,
             timer: Self::timer(this.clone()),
             machine: Mutex::new(Machine::new(limits, C::RESET_IS_SLOW, fastrand::Rng::new()))
@@ -110,18 +110,18 @@ impl<C: Lend> Engine<C> {
         self.timer.start().map_err(refuse)
     }
 
-    /// Tells the machine of an event, after bringing back all that rests on the shelf.
+    /// Tells the machine of an event, after bringing back all that rests on the cache.
     #[inline]
     pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
-        self.step_past_shelf(|machine, step| {
-            self.shelf.recall(|entry| machine.give_back(entry, step));
+        self.step_without_drain(|machine, step| {
+            self.cache.drain(|entry| machine.give_back(entry, step));
             event(machine, step)
         })
     }
 
     /// Like [`step`](Self::step), for a frequent event that cannot shut the gate.
     #[inline]
-    fn step_past_shelf<T>(
+    fn step_without_drain<T>(
         self: &Arc<Self>,
         event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T,
     ) -> T {
@@ -129,7 +129,7 @@ impl<C: Lend> Engine<C> {
         let mut machine = self.machine.lock();
         let answer = event(&mut machine, &mut step);
         machine.settle(&mut step);
-        self.shelf.set_gate(machine.gate());
+        self.cache.set_gate(machine.gate());
         drop(machine);
         if !step.actions.is_empty() {
             self.carry_out(&mut step);
@@ -142,20 +142,20 @@ impl<C: Lend> Engine<C> {
         for action in step.actions.drain(..) {
             match action {
                 Action::Reply(waiter, reply) => waiter.send(reply),
-                Action::Start(order) => self.runner.run(Job::new(Arc::clone(self), *order)),
+                Action::Start(spec) => self.runner.run(Job::new(Arc::clone(self), *spec)),
                 Action::Emit(event) => self.emit(*event),
                 Action::ReportLeaks(leaks) => self.report_leaks(leaks),
                 Action::WakeAt(time) => self.timer.tick_by(time),
-                Action::Forget(cause) => drop(shielded(|| drop(cause))),
+                Action::Forget(cause) => drop(catch_panic(|| drop(cause))),
             }
         }
     }
 
     pub fn stats(self: &Arc<Self>) -> Stats {
-        let (census, (totals, served)) =
-            self.step(|machine, _| (machine.census(), machine.totals()));
+        let (counts, (totals, served)) =
+            self.step(|machine, _| (machine.counts(), machine.totals()));
         let loans = self.loan_totals.lock().clone();
-        let stats = Stats::new(census, totals, served, loans);
+        let stats = Stats::new(counts, totals, served, loans);
         match self.connector.driver_pool() {
             Some(driver) => driver.connections().overlay(stats),
             None => stats,
@@ -180,13 +180,13 @@ impl<C: Lend> Engine<C> {
 
 impl<C: Lend> Drop for Engine<C> {
     fn drop(&mut self) {
-        self.shelf.release();
+        self.cache.release();
     }
 }
 
 /// Runs a user's code, and gives `None` if it panics. What it was working on is then thrown away,
 /// which is why its state does not matter.
 #[inline]
-fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
+fn catch_panic<T>(hook: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(hook)).ok()
 }

@@ -79,10 +79,10 @@ fn model(max_size: usize, race: fn(&Lender<Counter>)) {
             runner,
         ));
         race(&pool);
-        let census = pool.engine().step(|machine, _| machine.census());
-        assert_eq!((census.in_use, census.waiting), (0, 0));
-        assert_eq!(census.idle, pool.connector().open.load(Relaxed));
-        assert!(census.size == census.idle && census.size <= census.max_size);
+        let counts = pool.engine().step(|machine, _| machine.counts());
+        assert_eq!((counts.in_use, counts.waiting), (0, 0));
+        assert_eq!(counts.idle, pool.connector().open.load(Relaxed));
+        assert!(counts.size == counts.idle && counts.size <= counts.max_size);
     };
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(2);

@@ -73,8 +73,8 @@ impl Parker {
         let Some(runtime) = current.filter(crate::runtime::runner::is_multi_threaded) else {
             return false;
         };
-        let mut patience = Duration::from_millis(1);
-        while !self.sleep(patience) {
+        let mut timeout = Duration::from_millis(1);
+        while !self.sleep(timeout) {
             // A worker has a private slot for one task, which no other can steal from. The first
             // spawn pushes that task out and wakes a worker; the second pushes out the first.
             let probe = runtime.spawn(async {});
@@ -86,7 +86,7 @@ impl Parker {
                 // No worker is free, so hand this one's tasks to a new thread.
                 return tokio::task::block_in_place(|| self.sleep(Duration::MAX));
             }
-            patience = (patience * 8).min(Duration::from_secs(1));
+            timeout = (timeout * 8).min(Duration::from_secs(1));
         }
         true
     }

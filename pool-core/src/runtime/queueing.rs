@@ -7,10 +7,10 @@ use std::task::{Context, Poll, ready};
 
 use super::checkout::Unfit;
 use super::report::waited;
-use super::{Engine, Inbox, Reply, Waiter};
-use crate::state::{Answer, Place};
+use super::{Engine, Receiver, Reply, Sender};
+use crate::state::{Answer, Ticket};
 use crate::types::record::Site;
-use crate::types::time::{Coarse, Span};
+use crate::types::time::{CoarseInstant, Nanos};
 use crate::{CheckoutFailure, Error, Lend, Loan};
 
 /// A checkout that will wait. It is written by hand to be small, as a crowd may be waiting.
@@ -21,16 +21,16 @@ pub(crate) struct Checkout<'a, C: Lend> {
 }
 
 enum Stage<C: Lend> {
-    /// Not yet polled, with its patience.
-    New(Span),
-    Queued(Place, Inbox<C>),
+    /// Not yet polled, with its timeout.
+    New(Nanos),
+    Queued(Ticket, Receiver<C>),
     Done,
 }
 
 impl<'a, C: Lend> Checkout<'a, C> {
     #[inline]
-    pub fn new(engine: &'a Arc<Engine<C>>, site: Site, patience: Span) -> Self {
-        let stage = Stage::New(patience);
+    pub fn new(engine: &'a Arc<Engine<C>>, site: Site, timeout: Nanos) -> Self {
+        let stage = Stage::New(timeout);
         Self {
             engine,
             site,
@@ -43,8 +43,8 @@ impl<'a, C: Lend> Checkout<'a, C> {
     #[inline(never)]
     fn ask(
         &mut self,
-        patience: Span,
-        place: Option<Place>,
+        timeout: Nanos,
+        place: Option<Ticket>,
         mut unfit: Option<Unfit<C>>,
         context: &Context<'_>,
     ) -> Poll<Result<Loan<C>, Error>> {
@@ -53,25 +53,25 @@ impl<'a, C: Lend> Checkout<'a, C> {
             return Poll::Ready(Err(engine.refuse(why, site, since)));
         }
         loop {
-            let (waiter, inbox) = Waiter::waking(Some(context.waker().clone()));
+            let (waiter, receiver) = Sender::with_waker(Some(context.waker().clone()));
             let answer = engine.step(|machine, step| {
                 if let Some(Unfit(entry, reason)) = unfit.take() {
                     machine.discard(entry, reason, None, step);
                 }
                 match place {
-                    None => machine.request(waiter, patience, step),
+                    None => machine.request(waiter, timeout, step),
                     Some(place) => machine.rejoin(waiter, place, step),
                 }
             });
             match answer {
                 Answer::Queued(place) => {
-                    self.stage = Stage::Queued(place, inbox);
+                    self.stage = Stage::Queued(place, receiver);
                     return Poll::Pending;
                 }
                 Answer::Refused(why) => {
                     return Poll::Ready(Err(engine.refuse(why, site, since)));
                 }
-                Answer::Lent(entry) => match engine.lend(entry, site, Coarse::now(), None) {
+                Answer::Lent(entry) => match engine.lend(entry, site, CoarseInstant::now(), None) {
                     Ok(loan) => return Poll::Ready(Ok(loan)),
                     Err(entry) => unfit = Some(entry),
                 },
@@ -81,17 +81,17 @@ impl<'a, C: Lend> Checkout<'a, C> {
 
     #[inline(never)]
     fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<Result<Loan<C>, Error>> {
-        let Stage::Queued(place, inbox) = &mut self.stage else {
+        let Stage::Queued(place, receiver) = &mut self.stage else {
             panic!("a checkout was polled after its end");
         };
-        let reply = ready!(Pin::new(inbox).poll(context));
-        let (place, now) = (*place, Coarse::now());
+        let reply = ready!(Pin::new(receiver).poll(context));
+        let (place, now) = (*place, CoarseInstant::now());
         self.stage = Stage::Done;
         let (engine, site, since) = (self.engine, self.site, Some(place.since));
         match reply {
             Reply::Resource(entry) => match engine.lend(entry, site, now, since) {
                 Ok(loan) => Poll::Ready(Ok(loan)),
-                Err(unfit) => self.ask(Span::ZERO, Some(place), Some(unfit), context),
+                Err(unfit) => self.ask(Nanos::ZERO, Some(place), Some(unfit), context),
             },
             Reply::Refusal(why) => Poll::Ready(Err(engine.refuse(why, site, since))),
             Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
@@ -104,12 +104,12 @@ impl<C: Lend> Future for Checkout<'_, C> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Stage::New(patience) = self.stage else {
+        let Stage::New(timeout) = self.stage else {
             return self.poll_reply(context);
         };
         match self.engine.begin_checkout(self.site) {
             Some(loan) => Poll::Ready(Ok(loan)),
-            None => self.ask(patience, None, None, context),
+            None => self.ask(timeout, None, None, context),
         }
     }
 }
@@ -128,17 +128,17 @@ impl<C: Lend> Engine<C> {
     pub(super) fn block_in_queue(
         self: &Arc<Self>,
         site: Site,
-        patience: Span,
+        timeout: Nanos,
     ) -> Result<Loan<C>, Error> {
-        let mut checkout = Checkout::new(self, site, patience);
+        let mut checkout = Checkout::new(self, site, timeout);
         crate::block_on(poll_fn(|context| match checkout.stage {
-            Stage::New(patience) => checkout.ask(patience, None, None, context),
+            Stage::New(timeout) => checkout.ask(timeout, None, None, context),
             _ => checkout.poll_reply(context),
         }))
     }
 
     #[inline(never)]
-    fn cancel(self: &Arc<Self>, place: Place, site: Site) {
+    fn cancel(self: &Arc<Self>, place: Ticket, site: Site) {
         self.leave(place.ticket);
         if self.events.is_heard() {
             self.report_failure(CheckoutFailure::Cancelled, site, waited(Some(place.since)));

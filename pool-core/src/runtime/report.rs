@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Engine, Entry, shielded};
+use super::{Engine, Entry, catch_panic};
 use crate::types::driver_pool::hide_handle;
 use crate::types::record::{Holder, Site};
-use crate::types::time::{Exact, Span};
+use crate::types::time::{Instant, Nanos};
 use crate::{CheckoutFailure, ErrorKind, EventKind, Events, Lend};
 
 impl<C: Lend> Engine<C> {
@@ -52,7 +52,7 @@ impl<C: Lend> Engine<C> {
     }
 
     #[inline]
-    pub(super) fn report_failure(&self, reason: CheckoutFailure, site: Site, waited: Span) {
+    pub(super) fn report_failure(&self, reason: CheckoutFailure, site: Site, waited: Nanos) {
         if self.events.is_heard() {
             let duration = waited.into();
             self.emit(EventKind::CheckoutFailed {
@@ -66,14 +66,15 @@ impl<C: Lend> Engine<C> {
 
 impl<C: Lend> Entry<C> {
     #[cold]
-    pub(super) fn report_checkout(&self, site: Site, since: Option<Exact>) {
-        let (id, duration) = (self.life.id, waited(since).into());
-        self.home.emit(EventKind::CheckedOut { id, site, duration });
+    pub(super) fn report_checkout(&self, site: Site, since: Option<Instant>) {
+        let (id, duration) = (self.meta.id, waited(since).into());
+        self.shared
+            .emit(EventKind::CheckedOut { id, site, duration });
     }
 }
 
-pub(super) fn waited(since: Option<Exact>) -> Span {
-    since.map_or(Span::ZERO, |since| Exact::now().since(since))
+pub(super) fn waited(since: Option<Instant>) -> Nanos {
+    since.map_or(Nanos::ZERO, |since| Instant::now().since(since))
 }
 
 pub(super) fn address_of<C: Lend>(
@@ -83,6 +84,6 @@ pub(super) fn address_of<C: Lend>(
 ) -> Option<Box<str>> {
     let address = events
         .is_heard()
-        .then(|| shielded(|| connector.address(resource)))??;
+        .then(|| catch_panic(|| connector.address(resource)))??;
     address.map(String::into_boxed_str)
 }

@@ -1,13 +1,13 @@
 //! Measuring holds without reading the exact clock for each, which would cost more than a loan.
 //!
-//! One loan in each [`TICK`] is timed exactly. Any hold of a tick or more shows on the coarse clock.
+//! One loan in each [`COARSE_LAG`] is timed exactly. Any hold of a tick or more shows on the coarse clock.
 //! The rest are short, and the next short one that is timed stands for them.
 
-use crate::types::time::{Coarse, Exact, Moment, Span, TICK};
+use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos, TimePoint};
 
 pub(super) struct Stopwatch {
-    started: Option<Exact>,
-    next_sample: Coarse,
+    started: Option<Instant>,
+    next_sample: CoarseInstant,
     /// The resource's loans that the stats have heard of.
     counted: u64,
 }
@@ -16,17 +16,17 @@ impl Stopwatch {
     pub fn new() -> Self {
         Self {
             started: None,
-            next_sample: Moment(0),
+            next_sample: TimePoint(0),
             counted: 0,
         }
     }
 
     /// `always` times the loan exactly even if it is not a sample.
     #[inline]
-    pub fn start(&mut self, now: Coarse, always: bool) {
+    pub fn start(&mut self, now: CoarseInstant, always: bool) {
         if now >= self.next_sample || always {
             std::hint::cold_path();
-            self.started = Some(Exact::now());
+            self.started = Some(Instant::now());
         }
     }
 
@@ -36,13 +36,13 @@ impl Stopwatch {
     }
 
     /// The hold of the latest of `loans`, and how many loans it stands for in the stats.
-    pub fn read(&mut self, lent_at: Coarse, now: Coarse, loans: u64) -> (Span, u64) {
+    pub fn read(&mut self, lent_at: CoarseInstant, now: CoarseInstant, loans: u64) -> (Nanos, u64) {
         let started = self.started.take();
-        let held = started.map_or(now.since(lent_at), |at| Exact::now().since(at));
-        let weight = if held >= TICK {
+        let held = started.map_or(now.since(lent_at), |at| Instant::now().since(at));
+        let weight = if held >= COARSE_LAG {
             1
         } else if lent_at >= self.next_sample {
-            self.next_sample = now.after(TICK);
+            self.next_sample = now.after(COARSE_LAG);
             loans - self.counted
         } else {
             0

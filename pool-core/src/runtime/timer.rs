@@ -14,8 +14,8 @@ use std::{fmt, io};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::shielded;
-use crate::types::time::Exact;
+use super::catch_panic;
+use crate::types::time::Instant;
 
 /// Keeps deadlines on a thread of its own, so that they hold with any runtime or none.
 pub struct Timer(Arc<Shared>);
@@ -28,9 +28,9 @@ struct Shared {
 }
 
 struct Schedule {
-    next_tick: Exact,
+    next_tick: Instant,
     /// The futures in [`Timer::timeout`], by deadline and then by a number that tells them apart.
-    sleepers: BTreeMap<(Exact, u64), Waker>,
+    sleepers: BTreeMap<(Instant, u64), Waker>,
     next_number: u64,
     stopped: bool,
 }
@@ -39,7 +39,7 @@ impl Timer {
     /// A timer that calls `on_tick` on its thread at the times given to [`tick_by`](Self::tick_by).
     pub(crate) fn new(on_tick: impl Fn() + Send + Sync + 'static) -> Self {
         let schedule = Schedule {
-            next_tick: Exact::NEVER,
+            next_tick: Instant::NEVER,
             sleepers: BTreeMap::new(),
             next_number: 0,
             stopped: false,
@@ -63,11 +63,11 @@ impl Timer {
         limit: Duration,
         future: F,
     ) -> io::Result<Option<F::Output>> {
-        let deadline = Exact::now().after(limit.into());
+        let deadline = Instant::now().after(limit.into());
         let (mut future, mut sleeper) = (pin!(future), Sleeper(&self.0, None));
         poll_fn(|context| match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Ok(Some(output))),
-            Poll::Pending if Exact::now() >= deadline => Poll::Ready(Ok(None)),
+            Poll::Pending if Instant::now() >= deadline => Poll::Ready(Ok(None)),
             Poll::Pending => {
                 self.start()?;
                 sleeper.wake_at(deadline, context.waker().clone());
@@ -94,7 +94,7 @@ impl Timer {
     }
 
     /// Brings the next tick forward to `time`, if it is later than that.
-    pub(crate) fn tick_by(&self, time: Exact) {
+    pub(crate) fn tick_by(&self, time: Instant) {
         let mut schedule = self.0.schedule.lock();
         schedule.next_tick = schedule.next_tick.min(time);
         self.0.changed.notify_one();
@@ -124,32 +124,32 @@ impl Shared {
     fn run(&self) {
         let mut schedule = self.schedule.lock();
         while !schedule.stopped {
-            let (now, next_wake) = (Exact::now(), schedule.next_wake());
+            let (now, next_wake) = (Instant::now(), schedule.next_wake());
             if schedule.next_tick <= now {
-                schedule.next_tick = Exact::NEVER;
-                MutexGuard::unlocked(&mut schedule, || shielded(&self.on_tick));
+                schedule.next_tick = Instant::NEVER;
+                MutexGuard::unlocked(&mut schedule, || catch_panic(&self.on_tick));
             } else if next_wake > now {
                 let sleep = next_wake.min(schedule.next_tick).since(now);
                 self.changed.wait_for(&mut schedule, sleep.into());
             } else if let Some((_, waker)) = schedule.sleepers.pop_first() {
-                MutexGuard::unlocked(&mut schedule, || shielded(|| waker.wake()));
+                MutexGuard::unlocked(&mut schedule, || catch_panic(|| waker.wake()));
             }
         }
     }
 }
 
 impl Schedule {
-    fn next_wake(&self) -> Exact {
+    fn next_wake(&self) -> Instant {
         let first = self.sleepers.keys().next();
-        first.map_or(Exact::NEVER, |&(deadline, _)| deadline)
+        first.map_or(Instant::NEVER, |&(deadline, _)| deadline)
     }
 }
 
 /// One future's entry in the schedule, if it has one yet. Dropping this removes the entry.
-struct Sleeper<'a>(&'a Shared, Option<(Exact, u64)>);
+struct Sleeper<'a>(&'a Shared, Option<(Instant, u64)>);
 
 impl Sleeper<'_> {
-    fn wake_at(&mut self, deadline: Exact, waker: Waker) {
+    fn wake_at(&mut self, deadline: Instant, waker: Waker) {
         let mut schedule = self.0.schedule.lock();
         if deadline < schedule.next_wake() {
             self.0.changed.notify_one();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Reply, Waiter};
-use crate::state::{Address, Goal};
+use super::{Engine, Reply, Sender};
+use crate::state::{Goal, ReplySender};
 use crate::types::error::Asked;
-use crate::types::time::{Exact, Span};
+use crate::types::time::{Instant, Nanos};
 use crate::{Error, Lend};
 
 struct Leave<'a, C: Lend>(&'a Arc<Engine<C>>, u64);
@@ -20,28 +20,28 @@ impl<C: Lend> Engine<C> {
     /// Gives up a waiter or a watcher, if it is still there.
     pub(super) fn leave(self: &Arc<Self>, ticket: u64) {
         // It holds a waker, so it is dropped out here, not under the lock.
-        drop(self.step_past_shelf(|machine, _| machine.leave(ticket)));
+        drop(self.step_without_drain(|machine, _| machine.leave(ticket)));
     }
 
     /// Waits until the whole pool reaches `goal`.
-    pub async fn reach(self: &Arc<Self>, goal: Goal, patience: Span) -> Result<(), Error> {
-        let since = Exact::now();
+    pub async fn reach(self: &Arc<Self>, goal: Goal, timeout: Nanos) -> Result<(), Error> {
+        let since = Instant::now();
         if goal == Goal::Warm {
             let refuse =
-                |why| Error::new(self.events.shared_label(), why, Asked::WarmUp, Span::ZERO);
+                |why| Error::new(self.events.shared_label(), why, Asked::WarmUp, Nanos::ZERO);
             self.start_timer().map_err(refuse)?;
         }
-        let (waiter, inbox) = Waiter::pair();
-        let ticket = self.step(|machine, step| machine.watch(goal, waiter, patience, step));
+        let (waiter, receiver) = Sender::channel();
+        let ticket = self.step(|machine, step| machine.watch(goal, waiter, timeout, step));
         let _leave = Leave(self, ticket);
-        let Reply::Refusal(refusal) = inbox.await else {
+        let Reply::Refusal(refusal) = receiver.await else {
             return Ok(());
         };
         let asked = match goal {
             Goal::Warm => Asked::WarmUp,
             Goal::Closed | Goal::Drained => Asked::Close,
         };
-        let (pool, waited) = (self.events.shared_label(), Exact::now().since(since));
+        let (pool, waited) = (self.events.shared_label(), Instant::now().since(since));
         Err(Error::new(pool, refusal, asked, waited))
     }
 }

@@ -3,13 +3,13 @@
 use rustc_hash::FxHashMap;
 
 use super::backoff::Backoff;
-use super::{Action, Address, Machine, Order, Phase, Reply, Step, Tracked};
+use super::{Action, JobSpec, Machine, Phase, Reply, ReplySender, Step, Tracked};
 use crate::types::error::{Cause, HookError, Work};
-use crate::types::time::{Exact, Span};
+use crate::types::time::{Instant, Nanos};
 use crate::{BoxError, CloseReason, ErrorKind};
 
 /// How long a check or a reset is waited for before the pool looks elsewhere.
-const GRACE: Span = Span::millis(100);
+const GRACE: Nanos = Nanos::millis(100);
 
 /// How a job went wrong.
 pub(crate) struct Failure {
@@ -32,29 +32,29 @@ impl From<HookError> for Failure {
 
 /// A job goes from left to right as time passes, and keeps its slot until it ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Pace {
-    Prompt,
+enum Progress {
+    OnTime,
     Slow,
     Overdue,
 }
 
 struct Job<W> {
     work: Work,
-    pace: Pace,
-    started: Exact,
-    deadline: Exact,
-    deaths_seen: u64,
+    progress: Progress,
+    started: Instant,
+    deadline: Instant,
+    failure_epoch: u64,
     /// Whom to tell when it is overdue.
     driver: Option<W>,
 }
 
 impl<W> Job<W> {
-    fn next_change(&self) -> Exact {
-        match (self.pace, self.work) {
-            (Pace::Prompt, Work::Check | Work::Reset) => {
+    fn next_change(&self) -> Instant {
+        match (self.progress, self.work) {
+            (Progress::OnTime, Work::Check | Work::Reset) => {
                 self.deadline.min(self.started.after(GRACE))
             }
-            (Pace::Overdue, _) => Exact::NEVER,
+            (Progress::Overdue, _) => Instant::NEVER,
             _ => self.deadline,
         }
     }
@@ -65,7 +65,7 @@ pub(super) struct Jobs<W> {
     table: FxHashMap<u64, Job<W>>,
     opening: usize,
     opening_in_time: usize,
-    tending: usize,
+    in_maintenance: usize,
     tending_promptly: usize,
 }
 
@@ -75,7 +75,7 @@ impl<W> Jobs<W> {
             table: FxHashMap::default(),
             opening: 0,
             opening_in_time: 0,
-            tending: 0,
+            in_maintenance: 0,
             tending_promptly: 0,
         }
     }
@@ -89,8 +89,8 @@ impl<W> Jobs<W> {
     }
 
     /// Checks and resets.
-    pub fn tending(&self) -> usize {
-        self.tending
+    pub fn in_maintenance(&self) -> usize {
+        self.in_maintenance
     }
 
     /// The checks and resets that are still worth waiting for.
@@ -99,16 +99,16 @@ impl<W> Jobs<W> {
     }
 
     /// How long the oldest connect has run, and the oldest other job.
-    pub fn longest(&self, now: Exact) -> [Option<Span>; 2] {
+    pub fn longest(&self, now: Instant) -> [Option<Nanos>; 2] {
         [true, false].map(|connects| {
             let jobs = (self.table.values()).filter(|job| (job.work == Work::Connect) == connects);
             jobs.map(|job| now.since(job.started)).max()
         })
     }
 
-    pub fn next_change(&self) -> Exact {
+    pub fn next_change(&self) -> Instant {
         let changes = self.table.values().map(Job::next_change);
-        changes.min().unwrap_or(Exact::NEVER)
+        changes.min().unwrap_or(Instant::NEVER)
     }
 
     fn insert(&mut self, id: u64, job: Job<W>) {
@@ -125,17 +125,17 @@ impl<W> Jobs<W> {
     fn count(&mut self, job: &Job<W>, change: impl Fn(&mut usize)) {
         let (all, prompt) = match job.work {
             Work::Connect => (&mut self.opening, &mut self.opening_in_time),
-            Work::Check | Work::Reset => (&mut self.tending, &mut self.tending_promptly),
+            Work::Check | Work::Reset => (&mut self.in_maintenance, &mut self.tending_promptly),
             Work::Close(_) => return,
         };
         change(all);
-        if job.pace == Pace::Prompt {
+        if job.progress == Progress::OnTime {
             change(prompt);
         }
     }
 }
 
-impl<R: Tracked, W: Address> Machine<R, W> {
+impl<R: Tracked, W: ReplySender> Machine<R, W> {
     /// Takes the result of a job. A close and a failed connect have no resource to bring back.
     /// Gives back the way to reach the job, which may hold a waker, to be dropped outside the lock.
     pub fn finish(
@@ -149,13 +149,13 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         match (job.work, resource, result) {
             (Work::Connect, Some(resource), _) => self.opened(resource, &job, step),
             (Work::Connect, None, Err(failure)) => {
-                self.connect_failed(failure, job.pace != Pace::Overdue, step);
+                self.connect_failed(failure, job.progress != Progress::Overdue, step);
             }
             (Work::Check | Work::Reset, Some(mut resource), Ok(())) => {
                 // A reset shows that the resource works only where its loan did too.
-                let life = resource.life_mut();
-                if job.work == Work::Check || life.trusted_since >= life.idle_since {
-                    life.trusted_since = step.now.coarse;
+                let meta = resource.meta_mut();
+                if job.work == Work::Check || meta.verified_at >= meta.idle_since {
+                    meta.verified_at = step.now.coarse;
                 }
                 self.admit(resource, None, step);
             }
@@ -165,9 +165,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
                     _ => CloseReason::ResetFailed,
                 };
                 self.retire(resource, reason, Some(failure.cause), step);
-                self.suspect_idle(job.work, job.deaths_seen, step);
+                self.suspect_idle(job.work, job.failure_epoch, step);
             }
-            (Work::Close(_), None, Ok(())) => self.ledger.close(id),
+            (Work::Close(_), None, Ok(())) => self.registry.close(id),
             (work, ..) => unreachable!("{work:?} ended in a way that it cannot"),
         }
         job.driver
@@ -194,19 +194,19 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             }
             self.next_id += 1;
             self.start(self.next_id - 1, Work::Connect, None, None, step);
-            let peak_size = self.size().max(self.ledger.totals.peak_size);
-            self.ledger.totals.peak_size = peak_size;
+            let peak_size = self.size().max(self.registry.totals.peak_size);
+            self.registry.totals.peak_size = peak_size;
         }
     }
 
-    /// Turns a loan into a job: the driver is resetting it. Gives the inbox for "overdue".
-    pub fn begin_reset(&mut self, id: u64, step: &mut Step<R, W>) -> W::Inbox {
+    /// Turns a loan into a job: the driver is resetting it. Gives the receiver for "overdue".
+    pub fn begin_reset(&mut self, id: u64, step: &mut Step<R, W>) -> W::Receiver {
         self.lent -= 1;
-        self.enlist(id, Work::Reset, step)
+        self.register(id, Work::Reset, step)
     }
 
     pub(super) fn check(&mut self, resource: R, step: &mut Step<R, W>) {
-        self.start(resource.life().id, Work::Check, Some(resource), None, step);
+        self.start(resource.meta().id, Work::Check, Some(resource), None, step);
     }
 
     pub(super) fn retire(
@@ -216,7 +216,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         cause: Option<Cause>,
         step: &mut Step<R, W>,
     ) {
-        let id = resource.life().id;
+        let id = resource.meta().id;
         self.start(id, Work::Close(reason), Some(resource), cause, step);
     }
 
@@ -228,19 +228,19 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         for id in late.collect::<Vec<u64>>() {
             let mut job = self.jobs.remove(id);
             if now < job.deadline {
-                job.pace = Pace::Slow;
+                job.progress = Progress::Slow;
                 self.jobs.insert(id, job);
                 continue;
             }
-            job.pace = Pace::Overdue;
+            job.progress = Progress::Overdue;
             if let Some(driver) = job.driver.take() {
                 step.reply(driver, Reply::Notice);
             }
-            let (work, deaths_seen) = (job.work, job.deaths_seen);
+            let (work, failure_epoch) = (job.work, job.failure_epoch);
             self.jobs.insert(id, job);
             match work {
                 Work::Connect => self.connect_failed(HookError::Overdue(work).into(), true, step),
-                Work::Check | Work::Reset => self.suspect_idle(work, deaths_seen, step),
+                Work::Check | Work::Reset => self.suspect_idle(work, failure_epoch, step),
                 Work::Close(_) => {}
             }
         }
@@ -254,8 +254,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         cause: Option<Cause>,
         step: &mut Step<R, W>,
     ) {
-        let overdue = self.enlist(id, work, step);
-        step.actions.push(Action::Start(Box::new(Order {
+        let overdue = self.register(id, work, step);
+        step.actions.push(Action::Start(Box::new(JobSpec {
             id,
             work,
             resource,
@@ -264,22 +264,22 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         })));
     }
 
-    fn enlist(&mut self, id: u64, work: Work, step: &mut Step<R, W>) -> W::Inbox {
+    fn register(&mut self, id: u64, work: Work, step: &mut Step<R, W>) -> W::Receiver {
         let limit = match work {
             Work::Connect => self.limits.connect_timeout,
             Work::Check => self.limits.validate_timeout,
             Work::Reset | Work::Close(_) => self.limits.reset_timeout,
         };
-        let (driver, overdue) = W::pair();
+        let (driver, overdue) = W::channel();
         let job = Job {
             work,
-            pace: match work {
-                Work::Reset if self.reset_is_slow => Pace::Slow,
-                _ => Pace::Prompt,
+            progress: match work {
+                Work::Reset if self.reset_is_slow => Progress::Slow,
+                _ => Progress::OnTime,
             },
             started: step.now.exact,
             deadline: step.now.exact.after(limit.into()),
-            deaths_seen: self.deaths,
+            failure_epoch: self.failure_epoch,
             driver: Some(driver),
         };
         self.wake_by(job.next_change(), step);
@@ -294,14 +294,14 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
         let now = step.now.coarse;
         let expires = now.after(self.ages.draw_lifetime(&mut self.rng));
-        resource.life_mut().rest(now);
-        resource.life_mut().expires = expires;
+        resource.meta_mut().rest(now);
+        resource.meta_mut().expires = expires;
         self.sweep_by(expires, step);
 
         let took = step.now.exact.since(job.started);
-        self.ledger.totals.connects.record(took, 1);
-        let id = resource.life().id;
-        self.ledger.open(id, resource.record(), expires);
+        self.registry.totals.connects.record(took, 1);
+        let id = resource.meta().id;
+        self.registry.open(id, resource.record(), expires);
         self.extend_warm_up(step);
         self.admit(resource, Some(took), step);
     }
@@ -313,7 +313,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         step.actions
             .extend(before.map(|(cause, _)| Action::Forget(cause)));
         if is_news {
-            self.ledger.totals.connect_failures += 1;
+            self.registry.totals.connect_failures += 1;
             self.backoff.lengthen(now, &mut self.rng);
             self.fail_warm_up(step);
         }
@@ -325,11 +325,11 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     /// One dead resource casts doubt on the idle ones. After a failed check they are all checked
     /// at once, or a waiter would sit through one timeout after another.
-    fn suspect_idle(&mut self, work: Work, deaths_seen: u64, step: &mut Step<R, W>) {
-        if deaths_seen != self.deaths {
+    fn suspect_idle(&mut self, work: Work, failure_epoch: u64, step: &mut Step<R, W>) {
+        if failure_epoch != self.failure_epoch {
             return;
         }
-        self.deaths += 1;
+        self.failure_epoch += 1;
         while work == Work::Check
             && let Some(resource) = self.idle.pop_back()
         {

@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 
-use super::{Address, Life, Machine, Phase, Place, Queue, Reply, Step, Tracked, Verdict};
+use super::{
+    IdleAction, Machine, Metadata, Phase, Queue, Reply, ReplySender, Step, Ticket, Tracked,
+};
 use crate::types::error::{Cause, Refusal};
-use crate::types::time::{Coarse, Exact, Span, TICK};
+use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos};
 use crate::{CloseReason, ErrorKind};
 
 /// The answer to a request.
 pub(crate) enum Answer<R> {
     Lent(R),
     /// A [`Reply`] will follow, unless the waiter [leaves](Machine::leave).
-    Queued(Place),
+    Queued(Ticket),
     Refused(Arc<Refusal>),
 }
 
-impl<R: Tracked, W: Address> Machine<R, W> {
+impl<R: Tracked, W: ReplySender> Machine<R, W> {
     /// Lends the newest idle resource, if it was in use a moment ago. Otherwise the pool is quiet,
-    /// and the driver should first bring back its shelf, so that few resources do all the work.
+    /// and the driver should first bring back its cache, so that few resources do all the work.
     pub fn take_recent(&mut self, step: &mut Step<R, W>) -> Option<R> {
-        let life = self.idle.back()?.life();
+        let meta = self.idle.back()?.meta();
         let recent =
-            step.now.coarse.since(life.idle_since) < TICK && life.idle_since > self.swept_at;
+            step.now.coarse.since(meta.idle_since) < COARSE_LAG && meta.idle_since > self.swept_at;
         let would_grow =
             self.idle.len() <= self.limits.min_idle && self.size() < self.limits.max_size;
         (recent && !would_grow).then(|| self.take_idle(false, step))?
@@ -46,9 +48,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         Err(self.refusal(kind, step.now))
     }
 
-    /// Serves a caller who will wait for `patience`.
+    /// Serves a caller who will wait for `timeout`.
     #[inline]
-    pub fn request(&mut self, waiter: W, patience: Span, step: &mut Step<R, W>) -> Answer<R> {
+    pub fn request(&mut self, waiter: W, timeout: Nanos, step: &mut Step<R, W>) -> Answer<R> {
         if !self.started {
             self.started = true;
         }
@@ -58,20 +60,20 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         // Those whom the pool has room for are waiting for a connect, not for a busy pool.
         let full = |max: usize| self.queue.len() >= max.saturating_add(self.room());
         if self.phase != Phase::Closed && self.limits.max_waiters.is_some_and(full) {
-            self.ledger.totals.rejected += 1;
+            self.registry.totals.rejected += 1;
             return Answer::Refused(self.refusal(ErrorKind::QueueFull, step.now));
         }
 
-        let place = Place {
+        let place = Ticket {
             ticket: self.queue.next_ticket(),
             since: step.now.exact,
-            deadline: step.now.exact.after(patience),
+            deadline: step.now.exact.after(timeout),
         };
         self.join(waiter, place, Queue::push, step)
     }
 
     /// Gives a waiter its old place again, after the resource that it was handed proved unfit.
-    pub fn rejoin(&mut self, waiter: W, place: Place, step: &mut Step<R, W>) -> Answer<R> {
+    pub fn rejoin(&mut self, waiter: W, place: Ticket, step: &mut Step<R, W>) -> Answer<R> {
         self.join(waiter, place, Queue::insert, step)
     }
 
@@ -79,8 +81,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     fn join(
         &mut self,
         waiter: W,
-        place: Place,
-        add: impl FnOnce(&mut Queue<W>, Place, W) -> Exact,
+        place: Ticket,
+        add: impl FnOnce(&mut Queue<W>, Ticket, W) -> Instant,
         step: &mut Step<R, W>,
     ) -> Answer<R> {
         if self.phase == Phase::Closed {
@@ -111,9 +113,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     /// Names the waiter to whom a clean resource can go straight from its last borrower, if any.
     /// It stays lent, and the driver sends it.
     #[inline]
-    pub fn pass_on(&mut self, life: &Life, step: &Step<R, W>) -> Option<W> {
-        let wanted = self.surplus() == 0 && life.id >= self.first_current_id;
-        (wanted && self.can_hand_off(life, step)).then(|| self.serve_first(None, step))
+    pub fn pass_on(&mut self, meta: &Metadata, step: &Step<R, W>) -> Option<W> {
+        let wanted = self.surplus() == 0 && meta.id >= self.first_current_id;
+        (wanted && self.can_hand_off(meta, step)).then(|| self.serve_first(None, step))
     }
 
     /// Takes back a lent resource that is clean.
@@ -132,7 +134,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     ) {
         self.lent -= 1;
         if let CloseReason::Broken | CloseReason::ResetFailed = reason {
-            self.deaths += 1;
+            self.failure_epoch += 1;
         }
         self.retire(resource, reason, cause, step);
     }
@@ -140,15 +142,15 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     /// Frees the slot of a lent resource that will not come back.
     pub fn detach(&mut self, id: u64) {
         self.lent -= 1;
-        self.ledger.close(id);
+        self.registry.close(id);
     }
 
     /// Finds a place for a resource that is in nobody's count. `connect` is how long it took to
     /// open, if it is new.
-    pub(super) fn admit(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
-        if let Some(reason) = self.unwanted(resource.life(), step.now.coarse) {
+    pub(super) fn admit(&mut self, resource: R, connect: Option<Nanos>, step: &mut Step<R, W>) {
+        if let Some(reason) = self.unwanted(resource.meta(), step.now.coarse) {
             self.retire(resource, reason, None, step);
-        } else if self.can_hand_off(resource.life(), step) {
+        } else if self.can_hand_off(resource.meta(), step) {
             self.hand_off(resource, connect, step);
         } else {
             self.store(resource, step);
@@ -157,9 +159,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     pub(super) fn serve_from_idle(&mut self, step: &mut Step<R, W>) {
         while self.has_waiter_to_serve()
-            && let Some((resource, verdict)) = self.pop_idle(step)
+            && let Some((resource, action)) = self.pop_idle(step)
         {
-            if verdict == Verdict::Lend {
+            if action == IdleAction::Lend {
                 self.hand_off(resource, None, step);
             } else if self.queue.len() > self.jobs.due_back() {
                 self.check(resource, step);
@@ -170,31 +172,39 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     /// Counts a caller who got no loan after waiting for `waited`.
-    pub fn count_refusal(&mut self, kind: ErrorKind, waited: Span) {
+    pub fn count_refusal(&mut self, kind: ErrorKind, waited: Nanos) {
         if kind == ErrorKind::TimedOut {
-            self.ledger.totals.timed_out += 1;
-            self.ledger.totals.plain_waits.record(waited, 1);
+            self.registry.totals.timed_out += 1;
+            self.registry.totals.plain_waits.record(waited, 1);
         } else if kind == ErrorKind::QueueFull {
-            self.ledger.totals.rejected += 1;
+            self.registry.totals.rejected += 1;
         }
     }
 
-    pub(super) fn count_timeout(&mut self, since: Exact, step: &Step<R, W>) {
-        self.ledger.totals.timed_out += 1;
+    pub(super) fn count_timeout(&mut self, since: Instant, step: &Step<R, W>) {
+        self.registry.totals.timed_out += 1;
         self.record_wait(since, None, step);
     }
 
     /// Judges a resource that was just taken off the idle list.
-    pub(super) fn judge_idle(&self, resource: &R, spare: bool, now: Coarse) -> Verdict {
-        match self.ages.judge(resource.life(), now, spare) {
-            Verdict::Lend if resource.life().deaths_seen != self.deaths => Verdict::Check,
-            verdict => verdict,
+    pub(super) fn classify_idle(
+        &self,
+        resource: &R,
+        spare: bool,
+        now: CoarseInstant,
+    ) -> IdleAction {
+        match self.ages.classify(resource.meta(), now, spare) {
+            IdleAction::Lend if resource.meta().failure_epoch != self.failure_epoch => {
+                IdleAction::Check
+            }
+            action => action,
         }
     }
 
     #[inline]
-    fn can_hand_off(&self, life: &Life, step: &Step<R, W>) -> bool {
-        self.has_waiter_to_serve() && self.ages.judge(life, step.now.coarse, false) == Verdict::Lend
+    fn can_hand_off(&self, meta: &Metadata, step: &Step<R, W>) -> bool {
+        self.has_waiter_to_serve()
+            && self.ages.classify(meta, step.now.coarse, false) == IdleAction::Lend
     }
 
     fn has_waiter_to_serve(&self) -> bool {
@@ -215,8 +225,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         if self.phase != Phase::Open || !self.queue.is_empty() {
             return None;
         }
-        let (resource, verdict) = self.pop_idle(step)?;
-        if verdict == Verdict::Check && !skip_check {
+        let (resource, action) = self.pop_idle(step)?;
+        if action == IdleAction::Check && !skip_check {
             self.idle.push_back(resource);
             return None;
         }
@@ -225,36 +235,36 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     /// The newest idle resource that is not too old, retiring those that are.
-    fn pop_idle(&mut self, step: &mut Step<R, W>) -> Option<(R, Verdict)> {
+    fn pop_idle(&mut self, step: &mut Step<R, W>) -> Option<(R, IdleAction)> {
         loop {
             let resource = self.idle.pop_back()?;
             let spare = self.idle.len() >= self.limits.min_idle;
-            match self.judge_idle(&resource, spare, step.now.coarse) {
-                Verdict::Retire(reason) => self.retire(resource, reason, None, step),
-                verdict => return Some((resource, verdict)),
+            match self.classify_idle(&resource, spare, step.now.coarse) {
+                IdleAction::Retire(reason) => self.retire(resource, reason, None, step),
+                action => return Some((resource, action)),
             }
         }
     }
 
-    fn hand_off(&mut self, resource: R, connect: Option<Span>, step: &mut Step<R, W>) {
+    fn hand_off(&mut self, resource: R, connect: Option<Nanos>, step: &mut Step<R, W>) {
         let waiter = self.serve_first(connect, step);
         self.count_lent(step);
         step.reply(waiter, Reply::Resource(resource));
     }
 
     #[inline]
-    fn serve_first(&mut self, connect: Option<Span>, step: &Step<R, W>) -> W {
+    fn serve_first(&mut self, connect: Option<Nanos>, step: &Step<R, W>) -> W {
         let (since, waiter) = self.queue.pop().expect("the caller saw a waiter");
         self.record_wait(since, connect, step);
         waiter
     }
 
     #[inline]
-    fn record_wait(&mut self, since: Exact, connect: Option<Span>, step: &Step<R, W>) {
+    fn record_wait(&mut self, since: Instant, connect: Option<Nanos>, step: &Step<R, W>) {
         let wait = step.now.exact.since(since);
         match connect {
-            Some(connect) => self.ledger.record_wait(wait, connect),
-            None => self.ledger.totals.plain_waits.record(wait, 1),
+            Some(connect) => self.registry.record_wait(wait, connect),
+            None => self.registry.totals.plain_waits.record(wait, 1),
         }
     }
 
@@ -265,16 +275,16 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     fn store(&mut self, mut resource: R, step: &mut Step<R, W>) {
-        resource.life_mut().deaths_seen = self.deaths;
-        let life = *resource.life();
-        let is_older = |other: &R| other.life().idle_since <= life.idle_since;
+        resource.meta_mut().failure_epoch = self.failure_epoch;
+        let meta = *resource.meta();
+        let is_older = |other: &R| other.meta().idle_since <= meta.idle_since;
         if self.idle.back().is_none_or(is_older) {
             self.idle.push_back(resource);
         } else {
             let index = self.idle.partition_point(is_older);
             self.idle.insert(index, resource);
         }
-        let keepalive = life.trusted_since.after(self.ages.keepalive);
+        let keepalive = meta.verified_at.after(self.ages.keepalive);
         self.sweep_by(keepalive.min(self.next_idle_timeout()), step);
     }
 }

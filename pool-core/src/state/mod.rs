@@ -8,16 +8,16 @@
 //! straight to the head of the queue, and a newcomer may take an idle one only if nobody waits.
 
 mod backoff;
+mod fitness;
 mod jobs;
-mod ledger;
 mod lending;
-mod life;
+mod maintenance;
 mod operations;
 mod queue;
+mod registry;
 #[cfg(all(test, not(pinjam_loom)))]
 mod simulation;
 mod step;
-mod upkeep;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -27,23 +27,23 @@ use rustc_hash::FxHashMap;
 pub(crate) use crate::types::error::Work;
 use crate::types::stats::Totals;
 use backoff::Backoff;
+pub(crate) use fitness::{AgeLimits, IdleAction, Metadata};
 pub(crate) use jobs::Failure;
 use jobs::Jobs;
-use ledger::Ledger;
-pub(crate) use ledger::SharedRecord;
 pub(crate) use lending::Answer;
-pub(crate) use life::{Ages, Life, Verdict};
 pub(crate) use operations::Goal;
 use operations::Watcher;
-pub(crate) use queue::Place;
 use queue::Queue;
-pub(crate) use step::{Action, Address, Order, Reply, Step};
+pub(crate) use queue::Ticket;
+use registry::Registry;
+pub(crate) use registry::SharedRecord;
+pub(crate) use step::{Action, JobSpec, Reply, ReplySender, Step};
 
 use crate::config::Limits;
-use crate::types::diagnosis::{Census, Diagnosis};
+use crate::types::diagnosis::{Counts, Diagnosis};
 use crate::types::error::Refusal;
 use crate::types::record::Served;
-use crate::types::time::{Coarse, Exact, Moment, Now, Span};
+use crate::types::time::{CoarseInstant, Instant, Nanos, Now, TimePoint};
 use crate::{CloseReason, ErrorKind};
 
 /// The [`gate`](Machine::gate) that lets no resource past the lock.
@@ -54,8 +54,8 @@ pub(crate) const EXHAUSTED: u64 = u64::MAX;
 
 /// What the machine needs to know of a resource.
 pub(crate) trait Tracked {
-    fn life(&self) -> &Life;
-    fn life_mut(&mut self) -> &mut Life;
+    fn meta(&self) -> &Metadata;
+    fn meta_mut(&mut self) -> &mut Metadata;
     fn record(&self) -> SharedRecord;
 }
 
@@ -77,7 +77,7 @@ enum Phase {
 pub(crate) struct Machine<R, W> {
     queue: Queue<W>,
     phase: Phase,
-    /// Out of the machine's hands: with a borrower, on the way to one, or on the driver's shelf.
+    /// Out of the machine's hands: with a borrower, on the way to one, or on the driver's cache.
     lent: usize,
     /// In order of `idle_since`. Loans come from the back, so that the front can age out.
     idle: VecDeque<R>,
@@ -95,27 +95,27 @@ pub(crate) struct Machine<R, W> {
     /// Resources with a lower id were there before the last `clear`.
     first_current_id: u64,
     /// Resources found dead. Whatever was idle at a death is checked before it is lent.
-    deaths: u64,
+    failure_epoch: u64,
     backoff: Backoff,
-    sweep_at: Coarse,
+    sweep_at: CoarseInstant,
     /// What was idle then is no longer recent, or piles could keep a surplus in use for ever.
-    swept_at: Coarse,
+    swept_at: CoarseInstant,
     /// The time that the driver has been asked to tick at.
-    wake_at: Exact,
+    wake_at: Instant,
     limits: Limits,
     /// Whether a reset is never worth waiting for.
     reset_is_slow: bool,
-    ages: Ages,
-    /// How long a lent resource, which may be resting on the shelf, can go unlooked at.
-    sweep_period: Span,
-    ledger: Ledger,
+    ages: AgeLimits,
+    /// How long a lent resource, which may be resting on the cache, can go unlooked at.
+    sweep_period: Nanos,
+    registry: Registry,
     rng: fastrand::Rng,
 }
 
-impl<R: Tracked, W: Address> Machine<R, W> {
+impl<R: Tracked, W: ReplySender> Machine<R, W> {
     pub fn new(limits: Limits, reset_is_slow: bool, rng: fastrand::Rng) -> Self {
-        let ages = Ages::new(&limits);
-        let leak_threshold = Span::from(limits.leak_threshold);
+        let ages = AgeLimits::new(&limits);
+        let leak_threshold = Nanos::from(limits.leak_threshold);
         Self {
             phase: Phase::Open,
             queue: Queue::new(),
@@ -129,16 +129,16 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             exhausted: false,
             next_id: 1,
             first_current_id: 1,
-            deaths: 0,
+            failure_epoch: 0,
             backoff: Backoff::new(),
-            sweep_at: Coarse::NEVER,
-            swept_at: Moment(0),
-            wake_at: Exact::NEVER,
+            sweep_at: CoarseInstant::NEVER,
+            swept_at: TimePoint(0),
+            wake_at: Instant::NEVER,
             limits,
             reset_is_slow,
             ages,
             sweep_period: ages.idle_timeout.min(ages.keepalive).min(leak_threshold),
-            ledger: Ledger::default(),
+            registry: Registry::default(),
             rng,
         }
     }
@@ -175,8 +175,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
     }
 
-    pub fn census(&self) -> Census {
-        Census {
+    pub fn counts(&self) -> Counts {
+        Counts {
             max_size: self.limits.max_size,
             size: self.size(),
             idle: self.idle.len(),
@@ -188,7 +188,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     pub fn totals(&self) -> (Totals, Served) {
-        (self.ledger.totals.clone(), self.ledger.served())
+        (self.registry.totals.clone(), self.registry.served())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -201,7 +201,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
 
     /// The resources that are open and not on their way out.
     fn live(&self) -> usize {
-        self.idle.len() + self.lent + self.jobs.tending()
+        self.idle.len() + self.lent + self.jobs.in_maintenance()
     }
 
     /// How many more must go, after a resize.
@@ -210,14 +210,14 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     /// Why the pool wants no part of a resource that is in nobody's count, if so.
-    fn unwanted(&self, life: &Life, now: Coarse) -> Option<CloseReason> {
+    fn unwanted(&self, meta: &Metadata, now: CoarseInstant) -> Option<CloseReason> {
         if self.phase == Phase::Closed {
             Some(CloseReason::PoolClosed)
-        } else if life.id < self.first_current_id {
+        } else if meta.id < self.first_current_id {
             Some(CloseReason::Cleared)
         } else if self.live() >= self.limits.max_size {
             Some(CloseReason::Shrunk)
-        } else if let Verdict::Retire(reason) = self.ages.judge(life, now, false) {
+        } else if let IdleAction::Retire(reason) = self.ages.classify(meta, now, false) {
             Some(reason)
         } else {
             None
@@ -236,13 +236,14 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     fn refusal(&mut self, kind: ErrorKind, now: Now) -> Arc<Refusal> {
         let last_error = self.backoff.last_error.as_ref();
         let mut diagnosis = Diagnosis {
-            census: self.census(),
+            counts: self.counts(),
             last_error: last_error.map(|(cause, at)| (cause.clone(), now.exact.since(*at))),
             ..Diagnosis::default()
         };
         if kind == ErrorKind::TimedOut {
-            diagnosis.holders = self.ledger.holders(now.coarse);
-            [diagnosis.longest_connect, diagnosis.longest_upkeep] = self.jobs.longest(now.exact);
+            diagnosis.holders = self.registry.holders(now.coarse);
+            [diagnosis.longest_connect, diagnosis.longest_maintenance] =
+                self.jobs.longest(now.exact);
         }
         Arc::new(Refusal { kind, diagnosis })
     }

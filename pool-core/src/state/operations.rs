@@ -1,7 +1,7 @@
 //! What an operator can do to a running pool, and waiting for it to take effect.
 
-use super::{Address, Machine, Phase, Reply, Step, Tracked};
-use crate::types::time::{Exact, Span};
+use super::{Machine, Phase, Reply, ReplySender, Step, Tracked};
+use crate::types::time::{Instant, Nanos};
 use crate::{CloseReason, ErrorKind, EventKind};
 
 /// A state of the whole pool that can be waited for.
@@ -18,11 +18,11 @@ pub(crate) enum Goal {
 pub(super) struct Watcher<W> {
     ticket: u64,
     goal: Goal,
-    deadline: Exact,
+    deadline: Instant,
     waiter: W,
 }
 
-impl<R: Tracked, W: Address> Machine<R, W> {
+impl<R: Tracked, W: ReplySender> Machine<R, W> {
     pub fn pause(&mut self, step: &mut Step<R, W>) {
         if self.phase == Phase::Open {
             self.phase = Phase::Paused;
@@ -63,8 +63,8 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
     }
 
-    /// Promises `waiter` a reply when `goal` is reached or `patience` runs out. Gives its ticket.
-    pub fn watch(&mut self, goal: Goal, waiter: W, patience: Span, step: &mut Step<R, W>) -> u64 {
+    /// Promises `waiter` a reply when `goal` is reached or `timeout` runs out. Gives its ticket.
+    pub fn watch(&mut self, goal: Goal, waiter: W, timeout: Nanos, step: &mut Step<R, W>) -> u64 {
         let ticket = self.queue.skip_ticket();
         if goal == Goal::Warm && self.phase == Phase::Closed {
             let refusal = self.refusal(ErrorKind::Closed, step.now);
@@ -76,7 +76,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             return ticket;
         }
         self.started |= goal == Goal::Warm;
-        let deadline = step.now.exact.after(patience);
+        let deadline = step.now.exact.after(timeout);
         self.watchers.push(Watcher {
             ticket,
             goal,
@@ -116,9 +116,9 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         self.refuse_watchers(ErrorKind::TimedOut, |each| each.deadline <= now, step);
     }
 
-    pub(super) fn next_watcher_deadline(&self) -> Exact {
+    pub(super) fn next_watcher_deadline(&self) -> Instant {
         let deadlines = self.watchers.iter().map(|watcher| watcher.deadline);
-        deadlines.min().unwrap_or(Exact::NEVER)
+        deadlines.min().unwrap_or(Instant::NEVER)
     }
 
     pub(super) fn lacking_for_warm_up(&self) -> usize {

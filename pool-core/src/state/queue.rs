@@ -8,19 +8,19 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use crate::types::time::{Exact, Span};
+use crate::types::time::{Instant, Nanos};
 
 /// A waiter's place. It keeps it if the resource that it was handed proves broken.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Place {
+pub(crate) struct Ticket {
     pub ticket: u64,
-    pub since: Exact,
-    pub deadline: Exact,
+    pub since: Instant,
+    pub deadline: Instant,
 }
 
 /// How much later than asked a deadline may be made, to share it. Half is for those who come next,
 /// and half for callers who read the clock earlier but took the lock later.
-const SLACK: Span = Span(500_000);
+const SLACK: Nanos = Nanos(500_000);
 
 /// How many empty seats are not worth closing up.
 const VACANCIES: usize = 256;
@@ -29,13 +29,13 @@ const VACANCIES: usize = 256;
 #[repr(C)]
 pub(super) struct Queue<W> {
     /// A waiter and when it came, for each ticket from the first on. The front seat is not empty.
-    line: VecDeque<Option<(Exact, W)>>,
+    line: VecDeque<Option<(Instant, W)>>,
     first_ticket: u64,
     vacant: usize,
     /// The line's deadlines, each with the ticket from which it holds.
-    deadlines: VecDeque<(u64, Exact)>,
-    others: BTreeMap<u64, (Place, W)>,
-    other_deadlines: BTreeSet<(Exact, u64)>,
+    deadlines: VecDeque<(u64, Instant)>,
+    others: BTreeMap<u64, (Ticket, W)>,
+    other_deadlines: BTreeSet<(Instant, u64)>,
 }
 
 impl<W> Queue<W> {
@@ -73,7 +73,7 @@ impl<W> Queue<W> {
 
     /// Adds the waiter with the next ticket, and gives the deadline that it gets.
     #[inline]
-    pub fn push(&mut self, place: Place, waiter: W) -> Exact {
+    pub fn push(&mut self, place: Ticket, waiter: W) -> Instant {
         let deadline = match self.deadlines.back() {
             Some(&(_, last)) if last >= place.deadline && last.since(place.deadline) <= SLACK => {
                 last
@@ -90,7 +90,7 @@ impl<W> Queue<W> {
 
     /// Adds a waiter whose ticket is used up, and gives its deadline.
     #[cold]
-    pub fn insert(&mut self, place: Place, waiter: W) -> Exact {
+    pub fn insert(&mut self, place: Ticket, waiter: W) -> Instant {
         self.others.insert(place.ticket, (place, waiter));
         self.other_deadlines.insert((place.deadline, place.ticket));
         place.deadline
@@ -98,7 +98,7 @@ impl<W> Queue<W> {
 
     /// Takes the waiter who came first, and says when it came.
     #[inline]
-    pub fn pop(&mut self) -> Option<(Exact, W)> {
+    pub fn pop(&mut self) -> Option<(Instant, W)> {
         match self.others.first_key_value() {
             Some((&ticket, _)) if ticket < self.first_ticket => self.take_other(ticket),
             _ => self.take_front(),
@@ -106,7 +106,7 @@ impl<W> Queue<W> {
     }
 
     /// Takes any waiter whose deadline has come.
-    pub fn pop_expired(&mut self, now: Exact) -> Option<(Exact, W)> {
+    pub fn pop_expired(&mut self, now: Instant) -> Option<(Instant, W)> {
         match self.other_deadlines.first() {
             Some(&(deadline, ticket)) if deadline <= now => self.take_other(ticket),
             _ => (self.front_deadline() <= now).then(|| self.take_front())?,
@@ -126,9 +126,9 @@ impl<W> Queue<W> {
         Some(waiter)
     }
 
-    pub fn next_deadline(&self) -> Exact {
+    pub fn next_deadline(&self) -> Instant {
         let other = self.other_deadlines.first();
-        (self.front_deadline()).min(other.map_or(Exact::NEVER, |&(deadline, _)| deadline))
+        (self.front_deadline()).min(other.map_or(Instant::NEVER, |&(deadline, _)| deadline))
     }
 
     /// Gives back the memory of a past crowd.
@@ -139,8 +139,8 @@ impl<W> Queue<W> {
     }
 
     #[cold]
-    fn add_deadline(&mut self, place: Place) -> Exact {
-        let deadline = place.deadline.after(Span(SLACK.0 / 2));
+    fn add_deadline(&mut self, place: Ticket) -> Instant {
+        let deadline = place.deadline.after(Nanos(SLACK.0 / 2));
         self.deadlines.push_back((place.ticket, deadline));
         self.forget_deadlines();
         deadline
@@ -156,15 +156,15 @@ impl<W> Queue<W> {
         begun.saturating_sub(1)
     }
 
-    fn front_deadline(&self) -> Exact {
+    fn front_deadline(&self) -> Instant {
         match self.line.is_empty() {
-            true => Exact::NEVER,
+            true => Instant::NEVER,
             false => self.deadlines[self.past_deadlines()].1,
         }
     }
 
     #[inline]
-    fn take_front(&mut self) -> Option<(Exact, W)> {
+    fn take_front(&mut self) -> Option<(Instant, W)> {
         let seat = self.line.pop_front()?;
         self.first_ticket += 1;
         while self.vacant > 0 && self.line.pop_front_if(|seat| seat.is_none()).is_some() {
@@ -189,7 +189,7 @@ impl<W> Queue<W> {
             let (ticket, deadline) = (self.first_ticket, self.front_deadline());
             let (since, waiter) = self.take_front().expect("the front seat is not empty");
             self.insert(
-                Place {
+                Ticket {
                     ticket,
                     since,
                     deadline,
@@ -199,7 +199,7 @@ impl<W> Queue<W> {
         }
     }
 
-    fn take_other(&mut self, ticket: u64) -> Option<(Exact, W)> {
+    fn take_other(&mut self, ticket: u64) -> Option<(Instant, W)> {
         let (place, waiter) = self.others.remove(&ticket)?;
         self.other_deadlines.remove(&(place.deadline, ticket));
         Some((place.since, waiter))
@@ -209,16 +209,16 @@ impl<W> Queue<W> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::time::Moment;
+    use crate::types::time::TimePoint;
 
     /// Against a plain list. Most waiters leave early, so the line is often closed up.
     #[test]
     fn it_keeps_order_and_deadlines_in_little_room() {
         let mut rng = fastrand::Rng::with_seed(7);
-        let (mut queue, mut list) = (Queue::new(), Vec::<Place>::new());
-        let (mut now, mut moved) = (Moment(0), false);
+        let (mut queue, mut list) = (Queue::new(), Vec::<Ticket>::new());
+        let (mut now, mut moved) = (TimePoint(0), false);
         for _ in 0..100_000 {
-            now = now.after(Span(rng.u64(..100_000)));
+            now = now.after(Nanos(rng.u64(..100_000)));
             match rng.u32(..1000) {
                 0 => {
                     let first = (!list.is_empty()).then(|| list.remove(0));
@@ -226,11 +226,11 @@ mod tests {
                 }
                 1..10 => _ = queue.skip_ticket(),
                 10..500 => {
-                    let patience = if rng.u8(..) == 0 { 1 } else { 300 };
-                    let place = Place {
+                    let timeout = if rng.u8(..) == 0 { 1 } else { 300 };
+                    let place = Ticket {
                         ticket: queue.next_ticket(),
                         since: now,
-                        deadline: now.after(Span::millis(patience)),
+                        deadline: now.after(Nanos::millis(timeout)),
                     };
                     assert!(queue.push(place, place.ticket).since(place.deadline) <= SLACK);
                     list.push(place);
@@ -249,7 +249,7 @@ mod tests {
                 .iter()
                 .map(|it| it.deadline)
                 .min()
-                .unwrap_or(Exact::NEVER);
+                .unwrap_or(Instant::NEVER);
             assert!((earliest..=earliest.after(SLACK)).contains(&queue.next_deadline()));
             assert!(queue.next_deadline() > now);
             assert_eq!(queue.len(), list.len());

@@ -8,13 +8,13 @@ use super::Work;
 use crate::EventKind;
 use crate::types::error::{Cause, Refusal};
 use crate::types::record::Holder;
-use crate::types::time::{Exact, Now};
+use crate::types::time::{Instant, Now};
 
 /// A way to send one reply.
-pub(crate) trait Address: Sized {
-    type Inbox;
+pub(crate) trait ReplySender: Sized {
+    type Receiver;
 
-    fn pair() -> (Self, Self::Inbox);
+    fn channel() -> (Self, Self::Receiver);
 }
 
 /// The machine's answer to one who waits.
@@ -26,33 +26,33 @@ pub(crate) enum Reply<R> {
 }
 
 /// A job to start. Its driver answers with [`finish`](super::Machine::finish), exactly once.
-pub(crate) struct Order<R, W: Address> {
+pub(crate) struct JobSpec<R, W: ReplySender> {
     pub id: u64,
     pub work: Work,
     pub resource: Option<R>,
     /// For a close, the error that led to it.
     pub cause: Option<Cause>,
-    pub overdue: W::Inbox,
+    pub overdue: W::Receiver,
 }
 
-pub(crate) enum Action<R, W: Address> {
+pub(crate) enum Action<R, W: ReplySender> {
     Reply(W, Reply<R>),
-    Start(Box<Order<R, W>>),
+    Start(Box<JobSpec<R, W>>),
     Emit(Box<EventKind<'static>>),
     ReportLeaks(Box<[Holder]>),
     /// Call [`tick`](super::Machine::tick) at this time.
-    WakeAt(Exact),
+    WakeAt(Instant),
     /// A user's error, whose destructor must not run under the lock.
     Forget(Cause),
 }
 
 /// One turn of the machine: the time going in, and the actions coming out.
-pub(crate) struct Step<R, W: Address> {
+pub(crate) struct Step<R, W: ReplySender> {
     pub now: Now,
     pub actions: SmallVec<[Action<R, W>; 2]>,
 }
 
-impl<R, W: Address> Step<R, W> {
+impl<R, W: ReplySender> Step<R, W> {
     #[inline]
     pub fn new(now: Now) -> Self {
         Self {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use crate::types::driver_pool::HANDLE_ID;
 use crate::types::error::{Asked, Cause, Chain};
 use crate::types::record::Holder;
-use crate::types::time::{Span, TICK};
+use crate::types::time::{COARSE_LAG, Nanos};
 
 /// How many of the oldest loans a timeout names.
 const NAMED_LOANS: usize = 3;
 
 /// Where the pool's resources and callers are.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Census {
+pub(crate) struct Counts {
     pub max_size: usize,
     pub size: usize,
     pub idle: usize,
@@ -25,22 +25,22 @@ pub(crate) struct Census {
     pub paused: bool,
 }
 
-impl Census {
+impl Counts {
     /// Resources in a check, a reset or a close.
-    fn in_upkeep(&self) -> usize {
+    fn in_maintenance(&self) -> usize {
         self.size - self.idle - self.in_use - self.opening
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Diagnosis {
-    pub census: Census,
+    pub counts: Counts,
     /// The latest connect's error, and its age.
-    pub last_error: Option<(Cause, Span)>,
+    pub last_error: Option<(Cause, Nanos)>,
     /// The rest costs a look at every resource, so only a timeout has it.
     pub holders: Arc<[Holder]>,
-    pub longest_connect: Option<Span>,
-    pub longest_upkeep: Option<Span>,
+    pub longest_connect: Option<Nanos>,
+    pub longest_maintenance: Option<Nanos>,
 }
 
 impl Diagnosis {
@@ -49,14 +49,14 @@ impl Diagnosis {
     }
 
     /// The whole story of a timeout.
-    pub fn explain(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Span) -> fmt::Result {
+    pub fn explain(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Nanos) -> fmt::Result {
         write!(f, "timed out after {} ", Rounded(waited))?;
         match asked {
             Asked::Loan(site, _) => write!(f, "waiting for a loan at {site}: ")?,
             Asked::WarmUp => f.write_str("warming up: ")?,
             Asked::Close => f.write_str("closing: ")?,
         }
-        self.blame(f, asked, waited)?;
+        self.likely_cause(f, asked, waited)?;
         self.summarize(f)?;
         let mut oldest: Vec<&Holder> = self.holders.iter().collect();
         oldest.sort_unstable_by_key(|holder| (Reverse(holder.held), holder.id));
@@ -76,13 +76,13 @@ impl Diagnosis {
 
     /// The counts, and the last connect error.
     pub fn summarize(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let census = &self.census;
-        write!(f, " ({} of {} in use", census.in_use, census.max_size)?;
+        let counts = &self.counts;
+        write!(f, " ({} of {} in use", counts.in_use, counts.max_size)?;
         let others = [
-            (census.idle, "idle"),
-            (census.opening, "connecting"),
-            (census.in_upkeep(), "in a check, reset or close"),
-            (census.waiting, "waiting"),
+            (counts.idle, "idle"),
+            (counts.opening, "connecting"),
+            (counts.in_maintenance(), "in a check, reset or close"),
+            (counts.waiting, "waiting"),
         ];
         for (count, state) in others.into_iter().filter(|&(count, _)| count > 0) {
             write!(f, ", {count} {state}")?;
@@ -94,24 +94,24 @@ impl Diagnosis {
         })
     }
 
-    fn blame(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Span) -> fmt::Result {
-        let census = &self.census;
-        let has_room = census.in_use < census.max_size;
-        let outlasted = |holder: &&Holder| holder.held.0.saturating_add(TICK.0) >= waited.0;
+    fn likely_cause(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Nanos) -> fmt::Result {
+        let counts = &self.counts;
+        let has_room = counts.in_use < counts.max_size;
+        let outlasted = |holder: &&Holder| holder.held.0.saturating_add(COARSE_LAG.0) >= waited.0;
         let stuck = self.holders.iter().filter(outlasted).count();
         // A quick job that merely happened to be running is not why the caller waited.
-        let held_up = |job: Option<Span>| has_room && job.is_some_and(|age| age.0 >= waited.0 / 2);
+        let held_up = |job: Option<Nanos>| has_room && job.is_some_and(|age| age.0 >= waited.0 / 2);
         f.write_str(match asked {
-            Asked::Close if census.in_use > 0 => "loans are still out",
+            Asked::Close if counts.in_use > 0 => "loans are still out",
             Asked::Close => "a hook has not finished",
-            _ if census.paused => "the pool is paused",
+            _ if counts.paused => "the pool is paused",
             _ if has_room && self.last_error.is_some() => "connects are failing",
             _ if held_up(self.longest_connect) => "connects are slow",
-            _ if held_up(self.longest_upkeep) => "checks, resets or closes are slow",
-            _ if census.in_use > 0 && stuck >= census.in_use => {
+            _ if held_up(self.longest_maintenance) => "checks, resets or closes are slow",
+            _ if counts.in_use > 0 && stuck >= counts.in_use => {
                 "no loan came back in that time, so look for a leak or a long hold"
             }
-            _ if census.in_use > self.holders.len() && stuck == self.holders.len() => {
+            _ if counts.in_use > self.holders.len() && stuck == self.holders.len() => {
                 "a backlog, or a waiter that was served and is not being polled"
             }
             _ => "loans come back too slowly for the backlog",
@@ -132,7 +132,7 @@ impl fmt::Display for Numbered {
 }
 
 /// A time with no more digits than a reader wants.
-struct Rounded(Span);
+struct Rounded(Nanos);
 
 impl fmt::Display for Rounded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use crate::CloseReason;
 use crate::types::diagnosis::Diagnosis;
 use crate::types::record::{Borrower, Site};
-use crate::types::time::Span;
+use crate::types::time::Nanos;
 
 /// What a program can match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +53,7 @@ enum Report {
     Refused {
         refusal: Arc<Refusal>,
         asked: Asked,
-        waited: Span,
+        waited: Nanos,
     },
     Custom {
         kind: ErrorKind,
@@ -79,7 +79,7 @@ impl Refusal {
     /// A refusal that `cause` explains in full.
     pub fn caused_by(kind: ErrorKind, cause: Cause) -> Arc<Self> {
         let diagnosis = Diagnosis {
-            last_error: Some((cause, Span::ZERO)),
+            last_error: Some((cause, Nanos::ZERO)),
             ..Diagnosis::default()
         };
         Arc::new(Self { kind, diagnosis })
@@ -97,7 +97,7 @@ impl Error {
         }
     }
 
-    pub(crate) fn new(pool: SmolStr, refusal: Arc<Refusal>, asked: Asked, waited: Span) -> Self {
+    pub(crate) fn new(pool: SmolStr, refusal: Arc<Refusal>, asked: Asked, waited: Nanos) -> Self {
         let report = Some(Arc::new(Report::Refused {
             refusal,
             asked,
@@ -114,12 +114,12 @@ impl Error {
     /// `cause` is the connector's account.
     pub(crate) fn over_budget(pool: SmolStr, cause: Cause) -> Self {
         let refusal = Refusal::caused_by(ErrorKind::OverBudget, cause);
-        Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
+        Self::new(pool, refusal, Asked::WarmUp, Nanos::ZERO)
     }
 
     pub(crate) fn scope_rejected(pool: SmolStr, cause: Cause) -> Self {
         let refusal = Refusal::caused_by(ErrorKind::ScopeRejected, cause);
-        Self::new(pool, refusal, Asked::WarmUp, Span::ZERO)
+        Self::new(pool, refusal, Asked::WarmUp, Nanos::ZERO)
     }
 
     /// What went wrong, for a program to match on.

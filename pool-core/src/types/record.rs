@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crossbeam_utils::atomic::AtomicCell;
 
 use crate::types::driver_pool::HANDLE_ID;
-use crate::types::time::{Coarse, Moment, Span};
+use crate::types::time::{CoarseInstant, Nanos, TimePoint};
 
 /// The place in a user's code that asked for a loan.
 pub(crate) type Site = &'static Location<'static>;
@@ -39,7 +39,7 @@ pub(crate) struct Holder {
     pub id: u64,
     pub site: Site,
     pub borrower: Borrower,
-    pub held: Span,
+    pub held: Nanos,
 }
 
 /// One resource's loans. Only the resource's present owner writes here, so a count is a load and a
@@ -56,7 +56,7 @@ pub(crate) struct Record {
 impl Record {
     pub fn new() -> Self {
         Self {
-            lent_at: AtomicU64::new(Coarse::NEVER.0),
+            lent_at: AtomicU64::new(CoarseInstant::NEVER.0),
             site: AtomicCell::new(Location::caller()),
             borrower: AtomicU64::new(0),
             served_at_once: AtomicU64::new(0),
@@ -75,7 +75,7 @@ impl Record {
     }
 
     #[inline]
-    pub fn lend(&self, site: Site, borrower: Borrower, now: Coarse, queued: bool) {
+    pub fn start_loan(&self, site: Site, borrower: Borrower, now: CoarseInstant, queued: bool) {
         let count = if queued {
             &self.served_after_wait
         } else {
@@ -89,9 +89,9 @@ impl Record {
 
     /// Gives the time at which it began.
     #[inline]
-    pub fn end_loan(&self) -> Coarse {
-        let lent_at = Moment(self.lent_at.load(Relaxed));
-        self.lent_at.store(Coarse::NEVER.0, Relaxed);
+    pub fn end_loan(&self) -> CoarseInstant {
+        let lent_at = TimePoint(self.lent_at.load(Relaxed));
+        self.lent_at.store(CoarseInstant::NEVER.0, Relaxed);
         lent_at
     }
 
@@ -107,9 +107,9 @@ impl Record {
         }
     }
 
-    pub fn holder(&self, id: u64, now: Coarse) -> Option<Holder> {
-        let lent_at = Moment(self.lent_at.load(Acquire));
-        (lent_at != Coarse::NEVER).then(|| Holder {
+    pub fn holder(&self, id: u64, now: CoarseInstant) -> Option<Holder> {
+        let lent_at = TimePoint(self.lent_at.load(Acquire));
+        (lent_at != CoarseInstant::NEVER).then(|| Holder {
             id: self.shown_id(id),
             site: self.site(),
             borrower: Borrower(self.borrower.load(Relaxed)),

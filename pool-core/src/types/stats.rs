@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 
-use crate::types::diagnosis::Census;
+use crate::types::diagnosis::Counts;
 use crate::types::record::Served;
-use crate::types::time::Span;
+use crate::types::time::Nanos;
 
 /// A snapshot of a pool, from [`stats`](crate::Lender::stats).
 ///
@@ -109,16 +109,16 @@ impl LoanTotals {
 }
 
 impl Stats {
-    pub(crate) fn new(census: Census, totals: Totals, served: Served, loans: LoanTotals) -> Self {
+    pub(crate) fn new(counts: Counts, totals: Totals, served: Served, loans: LoanTotals) -> Self {
         let mut common = totals.plain_waits;
-        common.record(Span::ZERO, served.at_once);
+        common.record(Nanos::ZERO, served.at_once);
         Self {
-            max_size: census.max_size,
-            size: census.size,
+            max_size: counts.max_size,
+            size: counts.size,
             peak_size: totals.peak_size,
-            idle: census.idle,
-            in_use: census.in_use,
-            waiting: census.waiting,
+            idle: counts.idle,
+            in_use: counts.in_use,
+            waiting: counts.waiting,
             created: totals.created,
             closed: totals.closed,
             served: served.total(),
@@ -215,13 +215,13 @@ impl Samples {
     /// One that need not allocate for times up to a second.
     fn with_room() -> Self {
         let mut samples = Self::default();
-        samples.record(Span::millis(1000), 1);
+        samples.record(Nanos::millis(1000), 1);
         samples.0.reset();
         samples
     }
 
     #[inline]
-    pub fn record(&mut self, time: Span, count: u64) {
+    pub fn record(&mut self, time: Nanos, count: u64) {
         if count > 0 {
             let recorded = self.0.record_n(time.0 / 1000, count);
             recorded.expect("the histogram grows to fit");

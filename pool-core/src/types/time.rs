@@ -1,7 +1,7 @@
 //! Time as plain numbers, so that the machine can run on a virtual clock.
 //!
 //! There are two timelines, and the types keep them apart because they may drift (one counts a
-//! laptop's sleep and the other does not). Deadlines and waits are [`Exact`]. Ages are [`Coarse`],
+//! laptop's sleep and the other does not). Deadlines and waits are [`Instant`]. Ages are [`CoarseInstant`],
 //! which is several times cheaper to read.
 
 use std::time::Duration;
@@ -9,13 +9,13 @@ use std::time::Duration;
 use crate::TimeLimit;
 
 /// The most by which the coarse clock lags, on the coarsest system.
-pub(crate) const TICK: Span = Span::millis(16);
+pub(crate) const COARSE_LAG: Nanos = Nanos::millis(16);
 
-/// A length of time in nanoseconds. It saturates at [`Span::NEVER`].
+/// A length of time in nanoseconds. It saturates at [`Nanos::NEVER`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Span(pub u64);
+pub(crate) struct Nanos(pub u64);
 
-impl Span {
+impl Nanos {
     pub const ZERO: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
@@ -24,58 +24,58 @@ impl Span {
     }
 }
 
-impl From<Duration> for Span {
+impl From<Duration> for Nanos {
     fn from(duration: Duration) -> Self {
         duration.as_nanos().try_into().map_or(Self::NEVER, Self)
     }
 }
 
-impl From<TimeLimit> for Span {
+impl From<TimeLimit> for Nanos {
     fn from(limit: TimeLimit) -> Self {
         limit.duration().map_or(Self::NEVER, Self::from)
     }
 }
 
-impl From<Span> for Duration {
-    fn from(span: Span) -> Self {
+impl From<Nanos> for Duration {
+    fn from(span: Nanos) -> Self {
         Self::from_nanos(span.0)
     }
 }
 
 /// Nanoseconds since some start, on one of the two timelines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment<const COARSE: bool>(pub u64);
+pub(crate) struct TimePoint<const COARSE: bool>(pub u64);
 
-pub(crate) type Exact = Moment<false>;
-pub(crate) type Coarse = Moment<true>;
+pub(crate) type Instant = TimePoint<false>;
+pub(crate) type CoarseInstant = TimePoint<true>;
 
-impl<const COARSE: bool> Moment<COARSE> {
+impl<const COARSE: bool> TimePoint<COARSE> {
     pub const NEVER: Self = Self(u64::MAX);
 
     #[inline]
-    pub fn after(self, span: Span) -> Self {
+    pub fn after(self, span: Nanos) -> Self {
         Self(self.0.saturating_add(span.0))
     }
 
     #[inline]
-    pub fn since(self, earlier: Self) -> Span {
-        Span(self.0.saturating_sub(earlier.0))
+    pub fn since(self, earlier: Self) -> Nanos {
+        Nanos(self.0.saturating_sub(earlier.0))
     }
 }
 
 /// One reading of both clocks.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Now {
-    pub exact: Exact,
-    pub coarse: Coarse,
+    pub exact: Instant,
+    pub coarse: CoarseInstant,
 }
 
 impl Now {
     /// An exact time by which the coarse clock will have reached `due`.
-    pub fn exact_after(self, due: Coarse) -> Exact {
-        if due == Coarse::NEVER {
-            return Exact::NEVER;
+    pub fn exact_after(self, due: CoarseInstant) -> Instant {
+        if due == CoarseInstant::NEVER {
+            return Instant::NEVER;
         }
-        self.exact.after(due.since(self.coarse)).after(TICK)
+        self.exact.after(due.since(self.coarse)).after(COARSE_LAG)
     }
 }

@@ -24,7 +24,7 @@ pub(crate) trait Runner<C: Lend>: Send + Sync {
 
     /// Starts a reset, from a loan's drop.
     fn reset(&self, job: Job<C>) {
-        self.run(job.enlisted());
+        self.run(job.registered());
     }
 
     /// Warns that a resource has left the pool, and may need its runtime after the pool is gone.

@@ -85,7 +85,7 @@ impl<F: 'static, C: Drive<F>> Runner<C> for Tasks<F> {
             Some(runtime) => (Ok(runtime), true),
             // The loan was in a thread-local, and no runtime can be entered any more.
             None if Handle::try_current().is_err_and(|why| why.is_thread_local_destroyed()) => {
-                return self.run(job.enlisted());
+                return self.run(job.registered());
             }
             None => (self.background.handle(), false),
         };

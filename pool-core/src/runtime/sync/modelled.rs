@@ -6,7 +6,7 @@ pub(crate) use loom::sync::atomic::AtomicU64;
 
 pub(crate) const MODELLED: bool = true;
 
-pub(crate) const CELLS: usize = 2;
+pub(crate) const SLOTS: usize = 2;
 
 pub(crate) const PILE: usize = 1;
 

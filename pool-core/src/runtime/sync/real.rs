@@ -13,8 +13,8 @@ pub(crate) use triomphe::Arc;
 /// Whether loom is in charge. A model delivers its own deadlines, and shares nothing with the next.
 pub(crate) const MODELLED: bool = false;
 
-/// The cells on a shelf: one for each bit of its marks.
-pub(crate) const CELLS: usize = u64::BITS as usize;
+/// The cells on a cache: one for each bit of its marks.
+pub(crate) const SLOTS: usize = u64::BITS as usize;
 
 /// The most resources in one cell's pile.
 pub(crate) const PILE: usize = 16;

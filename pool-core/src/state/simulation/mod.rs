@@ -11,7 +11,7 @@ use world::{Shared, World};
 
 use super::{Goal, Work};
 use crate::config::Limits;
-use crate::types::time::{Exact, Span};
+use crate::types::time::{Instant, Nanos};
 use crate::{CloseReason, ErrorKind, TimeLimit};
 
 const STEPS_PER_SEED: u64 = 1000;
@@ -50,7 +50,7 @@ fn random_step(world: &mut World, rng: &mut Rng, failure_rate: f32) {
     let job = rng.choice(world.jobs.keys().copied().collect::<Vec<_>>());
     match (rng.u8(..100), loan, waiter, job) {
         (0..18, ..) => world.acquire(limits.acquire_timeout.into()),
-        (18..22, ..) => world.acquire(Span::millis(rng.u64(..500))),
+        (18..22, ..) => world.acquire(Nanos::millis(rng.u64(..500))),
         (22..26, ..) => world.try_acquire(),
         (26..46, Some(index), ..) => {
             let mut thing = world.loans.swap_remove(index);
@@ -66,7 +66,7 @@ fn random_step(world: &mut World, rng: &mut Rng, failure_rate: f32) {
             });
         }
         (48, Some(index), ..) => {
-            let id = world.loans.swap_remove(index).life.id;
+            let id = world.loans.swap_remove(index).meta.id;
             world.step(|world, _| world.machine.detach(id));
         }
         (49..54, _, Some(ticket), _) => {
@@ -85,11 +85,11 @@ fn random_step(world: &mut World, rng: &mut Rng, failure_rate: f32) {
         (82..86, ..) => world.step(|world, step| world.machine.resume(step)),
         (86, ..) => world.step(|world, step| world.machine.clear(step)),
         (87, ..) => world.step(|world, step| {
-            let patience = limits.acquire_timeout.into();
-            (world.machine).watch(Goal::Warm, Shared::default(), patience, step);
+            let timeout = limits.acquire_timeout.into();
+            (world.machine).watch(Goal::Warm, Shared::default(), timeout, step);
         }),
-        (88..90, ..) => world.advance(Span::millis(rng.u64(..2000))),
-        (90.., ..) => world.advance(Span(rng.u64(..Span::millis(30).0))),
+        (88..90, ..) => world.advance(Nanos::millis(rng.u64(..2000))),
+        (90.., ..) => world.advance(Nanos(rng.u64(..Nanos::millis(30).0))),
         _ => {}
     }
 }
@@ -103,11 +103,11 @@ fn assert_recovers(world: &mut World) {
     world.give_back_all();
     let max_size = world.machine.limits.max_size;
     for _ in 0..max_size {
-        world.acquire(Span::NEVER);
+        world.acquire(Nanos::NEVER);
     }
     for _ in 0..2 {
         world.finish_all();
-        world.advance(Span::millis(1000));
+        world.advance(Nanos::millis(1000));
     }
     assert_eq!(world.loans.len(), max_size);
     world.try_acquire();
@@ -119,10 +119,10 @@ fn assert_closes(world: &mut World) {
     assert!(world.waiters.is_empty());
     world.give_back_all();
     world.finish_all();
-    world.advance(Span::millis(60_000));
+    world.advance(Nanos::millis(60_000));
     let (totals, _) = world.machine.totals();
     assert_eq!((world.machine.size(), totals.closed), (0, totals.created));
-    assert_eq!(world.alarm, Exact::NEVER, "a closed pool still wakes");
+    assert_eq!(world.alarm, Instant::NEVER, "a closed pool still wakes");
 }
 
 #[test]
@@ -148,9 +148,9 @@ fn the_promises_hold_after_every_random_step() {
 }
 
 /// Has `callers` borrow together, every `every`, for `rounds`.
-fn traffic(world: &mut World, callers: usize, every: Span, rounds: usize) {
+fn traffic(world: &mut World, callers: usize, every: Nanos, rounds: usize) {
     for _ in 0..rounds {
-        (0..callers).for_each(|_| world.acquire(Span::NEVER));
+        (0..callers).for_each(|_| world.acquire(Nanos::NEVER));
         world.finish_all();
         assert_eq!(world.loans.len(), callers);
         world.give_back_all();
@@ -160,17 +160,17 @@ fn traffic(world: &mut World, callers: usize, every: Span, rounds: usize) {
 
 #[test]
 fn a_jump_of_the_clock_costs_one_round_of_replacement_at_most() {
-    let day = Span::millis(24 * 3600 * 1000);
+    let day = Nanos::millis(24 * 3600 * 1000);
     for (forward, most_connects) in [(true, 10), (false, 5)] {
         let mut world = World::new(Limits::DEFAULT, 0);
-        traffic(&mut world, 5, Span::millis(100), 10);
+        traffic(&mut world, 5, Nanos::millis(100), 10);
         world.checks_ages = false;
         world.skew = if forward {
             world.skew + day.0
         } else {
             world.skew - day.0
         };
-        traffic(&mut world, 5, Span::millis(100), 6000);
+        traffic(&mut world, 5, Nanos::millis(100), 6000);
         assert_eq!(world.connects, most_connects);
     }
 }
@@ -182,8 +182,8 @@ fn after_a_burst_one_request_a_second_keeps_about_one_resource() {
         ..Limits::DEFAULT
     };
     let mut world = World::new(limits, 0);
-    traffic(&mut world, 20, Span::ZERO, 1);
-    traffic(&mut world, 1, Span::millis(1000), 602);
+    traffic(&mut world, 20, Nanos::ZERO, 1);
+    traffic(&mut world, 1, Nanos::millis(1000), 602);
     // A request that meets a round of keepalives is served by whichever is checked first.
     assert!(world.machine.live() <= 2);
     assert_eq!(world.connects, 20);
@@ -196,13 +196,13 @@ fn resources_opened_together_expire_apart() {
         ..Limits::DEFAULT
     };
     let mut world = World::new(limits, 0);
-    (0..100).for_each(|_| world.acquire(Span::NEVER));
+    (0..100).for_each(|_| world.acquire(Nanos::NEVER));
     world.finish_all();
     let now = world.now().coarse;
     let minutes = world
         .loans
         .iter()
-        .map(|it| it.life.expires.since(now).0 / 60_000_000_000);
+        .map(|it| it.meta.expires.since(now).0 / 60_000_000_000);
     let minutes: std::collections::BTreeSet<u64> = minutes.collect();
     assert_eq!(Vec::from_iter(minutes), [24, 25, 26, 27, 28, 29]);
 }
@@ -213,7 +213,7 @@ fn a_lone_caller_gets_a_second_resource_only_if_resets_are_slow() {
         let mut world = World::new(Limits::DEFAULT, 0);
         world.machine.reset_is_slow = reset_is_slow;
         for _ in 0..10 {
-            world.acquire(Span::NEVER);
+            world.acquire(Nanos::NEVER);
             world.finish_all();
             let mut thing = world.loans.pop().unwrap();
             thing.dirty = true;
@@ -226,25 +226,25 @@ fn a_lone_caller_gets_a_second_resource_only_if_resets_are_slow() {
 #[test]
 fn an_empty_pool_sets_no_alarm() {
     let mut world = World::new(Limits::DEFAULT, 0);
-    traffic(&mut world, 3, Span::ZERO, 1);
+    traffic(&mut world, 3, Nanos::ZERO, 1);
     for _ in 0..40 {
-        world.advance(Span::millis(60_000));
+        world.advance(Nanos::millis(60_000));
         world.finish_all();
     }
-    assert_eq!((world.machine.size(), world.alarm), (0, Exact::NEVER));
+    assert_eq!((world.machine.size(), world.alarm), (0, Instant::NEVER));
 }
 
 #[test]
 fn a_reset_is_waited_for_only_for_its_first_100_ms() {
     let mut world = World::new(Limits::DEFAULT, 0);
-    world.acquire(Span::NEVER);
+    world.acquire(Nanos::NEVER);
     world.finish_all();
     world.loans[0].dirty = true;
     world.give_back_all();
-    world.acquire(Span::NEVER);
-    world.advance(Span::millis(99));
+    world.acquire(Nanos::NEVER);
+    world.advance(Nanos::millis(99));
     assert_eq!(world.connects, 1);
-    world.advance(Span::millis(2));
+    world.advance(Nanos::millis(2));
     assert_eq!(world.connects, 2);
 }
 
@@ -253,16 +253,16 @@ fn an_outage_of_any_length_is_probed_about_once_a_second() {
     let mut counts = std::collections::BTreeSet::new();
     for seed in 0..50 {
         let mut world = World::new(Limits::DEFAULT, seed);
-        (0..200).for_each(|_| world.acquire(Span::NEVER));
+        (0..200).for_each(|_| world.acquire(Nanos::NEVER));
         for _ in 0..6000 {
             while let Some((&id, _)) = world.jobs.iter().find(|it| it.1.work == Work::Connect) {
                 world.finish(id, Some(false));
             }
-            world.advance(Span::millis(10));
+            world.advance(Nanos::millis(10));
         }
         assert!((75..=150).contains(&world.connects), "{}", world.connects);
         counts.insert(world.connects);
-        world.advance(Span::millis(801));
+        world.advance(Nanos::millis(801));
         world.finish_all();
         assert_eq!(world.loans.len(), 10);
     }

@@ -7,21 +7,21 @@ use std::sync::Arc;
 
 use crate::config::Limits;
 use crate::state::{
-    Action, Address, Answer, Failure, Life, Machine, Order, Phase, Place, Reply, SHUT,
-    SharedRecord, Step, Tracked, Verdict, Work,
+    Action, Answer, Failure, IdleAction, JobSpec, Machine, Metadata, Phase, Reply, ReplySender,
+    SHUT, SharedRecord, Step, Ticket, Tracked, Work,
 };
 use crate::types::error::HookError;
 use crate::types::record::Record;
-use crate::types::time::{Exact, Moment, Now, Span, TICK};
+use crate::types::time::{COARSE_LAG, Instant, Nanos, Now, TimePoint};
 use crate::{CloseReason, ErrorKind};
 
 /// How late a deadline may be acted on.
-const LATENESS: Span = Span::millis(2);
+const LATENESS: Nanos = Nanos::millis(2);
 
 pub struct Thing {
-    pub life: Life,
+    pub meta: Metadata,
     pub dirty: bool,
-    born: Exact,
+    born: Instant,
 }
 
 struct Blank(Record);
@@ -33,12 +33,12 @@ impl AsRef<Record> for Blank {
 }
 
 impl Tracked for Thing {
-    fn life(&self) -> &Life {
-        &self.life
+    fn meta(&self) -> &Metadata {
+        &self.meta
     }
 
-    fn life_mut(&mut self) -> &mut Life {
-        &mut self.life
+    fn meta_mut(&mut self) -> &mut Metadata {
+        &mut self.meta
     }
 
     fn record(&self) -> SharedRecord {
@@ -57,10 +57,10 @@ pub enum Who {
 /// Both ends of a reply: the world writes who it is for, and reads that when the reply comes.
 pub type Shared = Rc<Cell<Who>>;
 
-impl Address for Shared {
-    type Inbox = Self;
+impl ReplySender for Shared {
+    type Receiver = Self;
 
-    fn pair() -> (Self, Self) {
+    fn channel() -> (Self, Self) {
         let shared = Self::default();
         (Rc::clone(&shared), shared)
     }
@@ -71,19 +71,19 @@ type Turn = Step<Thing, Shared>;
 pub struct Running {
     pub work: Work,
     thing: Option<Thing>,
-    deadline: Exact,
+    deadline: Instant,
     pub overdue: bool,
 }
 
 pub struct World {
     pub machine: Machine<Thing, Shared>,
-    pub time: Exact,
+    pub time: Instant,
     /// How far the coarse clock is from the exact one.
     pub skew: u64,
-    pub alarm: Exact,
+    pub alarm: Instant,
     pub loans: Vec<Thing>,
-    pub shelf: Vec<Thing>,
-    pub waiters: BTreeMap<u64, Place>,
+    pub cache: Vec<Thing>,
+    pub waiters: BTreeMap<u64, Ticket>,
     pub jobs: BTreeMap<u64, Running>,
     pub connects: u64,
     pub refusals: Vec<ErrorKind>,
@@ -95,11 +95,11 @@ impl World {
     pub fn new(limits: Limits, seed: u64) -> Self {
         Self {
             machine: Machine::new(limits, false, fastrand::Rng::with_seed(seed)),
-            time: Moment(1),
-            skew: Span::millis(1 << 32).0,
-            alarm: Exact::NEVER,
+            time: TimePoint(1),
+            skew: Nanos::millis(1 << 32).0,
+            alarm: Instant::NEVER,
             loans: Vec::new(),
-            shelf: Vec::new(),
+            cache: Vec::new(),
             waiters: BTreeMap::new(),
             jobs: BTreeMap::new(),
             connects: 0,
@@ -109,43 +109,43 @@ impl World {
     }
 
     pub fn now(&self) -> Now {
-        let lag = self.time.0 % Span::millis(4).0;
+        let lag = self.time.0 % Nanos::millis(4).0;
         Now {
             exact: self.time,
-            coarse: Moment(self.time.0 - lag + self.skew),
+            coarse: TimePoint(self.time.0 - lag + self.skew),
         }
     }
 
     pub fn step(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
-        self.step_past_shelf(|world, step| {
-            for thing in std::mem::take(&mut world.shelf) {
+        self.step_without_drain(|world, step| {
+            for thing in std::mem::take(&mut world.cache) {
                 world.machine.give_back(thing, step);
             }
             event(world, step);
         });
     }
 
-    pub fn advance(&mut self, span: Span) {
+    pub fn advance(&mut self, span: Nanos) {
         let end = self.time.after(span);
         while self.alarm <= end {
             self.time = self.time.max(self.alarm);
-            self.alarm = Exact::NEVER;
+            self.alarm = Instant::NEVER;
             self.step(|world, step| world.machine.tick(step));
         }
         self.time = end;
         self.check();
     }
 
-    pub fn acquire(&mut self, patience: Span) {
-        if let Some(thing) = self.shelf.pop() {
-            let verdict = (self.machine.ages).judge(&thing.life, self.now().coarse, true);
-            if verdict == Verdict::Lend && thing.life.id >= self.machine.gate() {
+    pub fn acquire(&mut self, timeout: Nanos) {
+        if let Some(thing) = self.cache.pop() {
+            let action = (self.machine.ages).classify(&thing.meta, self.now().coarse, true);
+            if action == IdleAction::Lend && thing.meta.id >= self.machine.gate() {
                 return self.lend(thing, None, true);
             }
-            self.step_past_shelf(|world, step| world.machine.give_back(thing, step));
+            self.step_without_drain(|world, step| world.machine.give_back(thing, step));
         } else if self.machine.gate() < SHUT {
             let before = self.loans.len();
-            self.step_past_shelf(|world, step| {
+            self.step_without_drain(|world, step| {
                 if let Some(thing) = world.machine.take_recent(step) {
                     world.lend(thing, None, true);
                 }
@@ -156,7 +156,7 @@ impl World {
         }
         self.step(|world, step| {
             let address = Shared::default();
-            let answer = world.machine.request(address.clone(), patience, step);
+            let answer = world.machine.request(address.clone(), timeout, step);
             world.take_answer(answer, &address);
         });
     }
@@ -170,7 +170,7 @@ impl World {
     }
 
     /// Puts a waiter back at an old place, as one does who was handed a broken resource.
-    pub fn rejoin(&mut self, place: Place) {
+    pub fn rejoin(&mut self, place: Ticket) {
         self.step(|world, step| {
             let address = Shared::default();
             let answer = world.machine.rejoin(address.clone(), place, step);
@@ -178,27 +178,27 @@ impl World {
         });
     }
 
-    pub fn cancel(&mut self, ticket: u64) -> Option<Place> {
+    pub fn cancel(&mut self, ticket: u64) -> Option<Ticket> {
         let place = self.waiters.remove(&ticket);
-        self.step_past_shelf(|world, _| drop(world.machine.leave(ticket)));
+        self.step_without_drain(|world, _| drop(world.machine.leave(ticket)));
         place
     }
 
     pub fn give_back(&mut self, mut thing: Thing) {
         let now = self.now().coarse;
-        thing.life.rest(now);
-        if now >= thing.life.expires {
+        thing.meta.rest(now);
+        if now >= thing.meta.expires {
             self.step(|world, step| {
                 world
                     .machine
                     .discard(thing, CloseReason::Expired, None, step)
             });
         } else if thing.dirty {
-            self.step_past_shelf(|world, step| {
-                let (id, work) = (thing.life.id, Work::Reset);
+            self.step_without_drain(|world, step| {
+                let (id, work) = (thing.meta.id, Work::Reset);
                 let overdue = world.machine.begin_reset(id, step);
                 let (resource, cause) = (Some(thing), None);
-                world.carry_out(Action::Start(Box::new(Order {
+                world.carry_out(Action::Start(Box::new(JobSpec {
                     id,
                     work,
                     resource,
@@ -206,11 +206,11 @@ impl World {
                     overdue,
                 })));
             });
-        } else if thing.life.id >= self.machine.gate() && self.shelf.len() < 2 {
-            self.shelf.push(thing);
+        } else if thing.meta.id >= self.machine.gate() && self.cache.len() < 2 {
+            self.cache.push(thing);
         } else {
-            self.step_past_shelf(
-                |world, step| match world.machine.pass_on(&thing.life, step) {
+            self.step_without_drain(
+                |world, step| match world.machine.pass_on(&thing.meta, step) {
                     Some(waiter) => world.carry_out(Action::Reply(waiter, Reply::Resource(thing))),
                     None => world.machine.give_back(thing, step),
                 },
@@ -232,9 +232,9 @@ impl World {
         };
         match (work, &mut thing) {
             (Work::Connect, _) if result.is_ok() => {
-                let (life, born) = (Life::new(id), self.time);
+                let (meta, born) = (Metadata::new(id), self.time);
                 thing = Some(Thing {
-                    life,
+                    meta,
                     dirty: false,
                     born,
                 });
@@ -258,7 +258,7 @@ impl World {
         }
     }
 
-    fn step_past_shelf(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
+    fn step_without_drain(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
         let mut step = Step::new(self.now());
         event(self, &mut step);
         self.machine.settle(&mut step);
@@ -298,26 +298,26 @@ impl World {
                 (Who::Watcher, Reply::Notice | Reply::Refusal(_)) => {}
                 _ => panic!("a reply went to the wrong address"),
             },
-            Action::Start(order) => {
+            Action::Start(spec) => {
                 let limits = &self.machine.limits;
-                let limit = match order.work {
+                let limit = match spec.work {
                     Work::Connect => limits.connect_timeout,
                     Work::Check => limits.validate_timeout,
                     Work::Reset | Work::Close(_) => limits.reset_timeout,
                 };
-                if order.work == Work::Connect {
+                if spec.work == Work::Connect {
                     self.connects += 1;
                     assert!(self.machine.size() <= limits.max_size, "over max_size");
                     assert_eq!(self.machine.phase, Phase::Open);
                 }
-                order.overdue.set(Who::Job(order.id));
+                spec.overdue.set(Who::Job(spec.id));
                 let job = Running {
-                    work: order.work,
-                    thing: order.resource,
+                    work: spec.work,
+                    thing: spec.resource,
                     deadline: self.time.after(limit.into()),
                     overdue: false,
                 };
-                assert!(self.jobs.insert(order.id, job).is_none());
+                assert!(self.jobs.insert(spec.id, job).is_none());
             }
             Action::WakeAt(time) => self.alarm = self.alarm.min(time),
             Action::Emit(_) | Action::ReportLeaks(_) | Action::Forget(_) => {}
@@ -331,7 +331,7 @@ impl World {
         assert_eq!(machine.phase, Phase::Open);
         assert!(!thing.dirty, "lent before its reset");
         assert!(
-            thing.life.id >= machine.first_current_id,
+            thing.meta.id >= machine.first_current_id,
             "lent after a clear"
         );
         assert!(self.loans.len() < machine.limits.max_size, "too many loans");
@@ -340,7 +340,7 @@ impl World {
                 self.time.since(thing.born) < machine.ages.max_lifetime,
                 "lent too old"
             );
-            let idle = now.since(thing.life.trusted_since);
+            let idle = now.since(thing.meta.verified_at);
             assert!(
                 !checked || idle < machine.ages.validate_after,
                 "lent unchecked"
@@ -355,12 +355,12 @@ impl World {
             let jobs = self.jobs.values();
             jobs.filter(|job| job.work == work && !job.overdue).count()
         };
-        assert_eq!(machine.lent, self.loans.len() + self.shelf.len());
+        assert_eq!(machine.lent, self.loans.len() + self.cache.len());
         assert_eq!(machine.jobs.len(), self.jobs.len());
         assert_eq!(machine.queue.len(), self.waiters.len());
         assert!(
-            machine.gate() < SHUT || self.shelf.is_empty(),
-            "stranded on the shelf"
+            machine.gate() < SHUT || self.cache.is_empty(),
+            "stranded on the cache"
         );
         assert!(machine.gate() <= SHUT || self.loans.len() >= limits.max_size);
         assert!(running(Work::Connect) <= limits.max_connecting);
@@ -369,7 +369,7 @@ impl World {
             machine
                 .idle
                 .iter()
-                .is_sorted_by_key(|thing| thing.life.idle_since)
+                .is_sorted_by_key(|thing| thing.meta.idle_since)
         );
 
         let waiters = self.waiters.values().map(|place| place.deadline);
@@ -396,17 +396,17 @@ impl World {
         }
 
         if self.checks_ages {
-            // A resource on the shelf is found by one sweep, and acted on by the next at the latest.
-            let then = Moment(self.now().coarse.0 - 3 * TICK.0);
-            for thing in machine.idle.iter().chain(&self.shelf) {
-                assert!(then < thing.life.expires, "kept too old");
-                let unchecked = then.since(thing.life.trusted_since);
+            // A resource on the cache is found by one sweep, and acted on by the next at the latest.
+            let then = TimePoint(self.now().coarse.0 - 3 * COARSE_LAG.0);
+            for thing in machine.idle.iter().chain(&self.cache) {
+                assert!(then < thing.meta.expires, "kept too old");
+                let unchecked = then.since(thing.meta.verified_at);
                 assert!(unchecked < machine.ages.keepalive, "keepalive missed");
             }
             for thing in machine.idle.iter().rev().skip(limits.min_idle) {
                 assert!(
-                    then.since(thing.life.idle_since) < machine.ages.idle_timeout
-                        || self.alarm <= self.time.after(Span(2 * TICK.0)),
+                    then.since(thing.meta.idle_since) < machine.ages.idle_timeout
+                        || self.alarm <= self.time.after(Nanos(2 * COARSE_LAG.0)),
                     "kept idle too long"
                 );
             }

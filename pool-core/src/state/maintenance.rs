@@ -1,17 +1,17 @@
 //! What happens because time passes.
 
-use super::{Action, Address, Machine, Reply, Step, Tracked, Verdict};
+use super::{Action, IdleAction, Machine, Reply, ReplySender, Step, Tracked};
 use crate::ErrorKind;
-use crate::types::time::{Coarse, Exact, Span};
+use crate::types::time::{CoarseInstant, Instant, Nanos};
 
 /// The shortest time between ticks, so that deadlines close together share one.
-const LEAST_SLEEP: Span = Span::millis(1);
+const LEAST_SLEEP: Nanos = Nanos::millis(1);
 
-impl<R: Tracked, W: Address> Machine<R, W> {
+impl<R: Tracked, W: ReplySender> Machine<R, W> {
     /// Acts on every deadline that has come, and asks to be woken for the next.
     pub fn tick(&mut self, step: &mut Step<R, W>) {
         // While this is in the past, nothing below asks for a wake-up of its own.
-        self.wake_at = crate::types::time::Moment(0);
+        self.wake_at = crate::types::time::TimePoint(0);
         self.age_jobs(step);
         self.expire_waiters(step);
         self.expire_watchers(step);
@@ -20,7 +20,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
         }
         self.queue.shrink();
 
-        self.wake_at = Exact::NEVER;
+        self.wake_at = Instant::NEVER;
         let next = (self.queue.next_deadline())
             .min(self.jobs.next_change())
             .min(self.next_watcher_deadline())
@@ -29,7 +29,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     #[inline]
-    pub(super) fn wake_by(&mut self, time: Exact, step: &mut Step<R, W>) {
+    pub(super) fn wake_by(&mut self, time: Instant, step: &mut Step<R, W>) {
         if time < self.wake_at {
             self.wake_at = time;
             step.actions.push(Action::WakeAt(time));
@@ -37,19 +37,19 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     }
 
     #[inline]
-    pub(super) fn sweep_by(&mut self, time: Coarse, step: &mut Step<R, W>) {
+    pub(super) fn sweep_by(&mut self, time: CoarseInstant, step: &mut Step<R, W>) {
         if time < self.sweep_at {
             self.sweep_at = time;
             self.wake_by(step.now.exact_after(time), step);
         }
     }
 
-    pub(super) fn next_idle_timeout(&self) -> Coarse {
+    pub(super) fn next_idle_timeout(&self) -> CoarseInstant {
         match self.idle.front() {
             Some(oldest) if self.idle.len() > self.limits.min_idle => {
-                oldest.life().idle_since.after(self.ages.idle_timeout)
+                oldest.meta().idle_since.after(self.ages.idle_timeout)
             }
-            _ => Coarse::NEVER,
+            _ => CoarseInstant::NEVER,
         }
     }
 
@@ -68,15 +68,15 @@ impl<R: Tracked, W: Address> Machine<R, W> {
     fn sweep(&mut self, step: &mut Step<R, W>) {
         let now = step.now.coarse;
         self.swept_at = now;
-        let mut next = self.ledger.next_expiry(now);
+        let mut next = self.registry.next_expiry(now);
         let mut kept = self.idle.len();
         for _ in 0..self.idle.len() {
             let Some(resource) = self.idle.pop_front() else {
                 break;
             };
-            let keepalive = resource.life().trusted_since.after(self.ages.keepalive);
-            match self.judge_idle(&resource, kept > self.limits.min_idle, now) {
-                Verdict::Retire(reason) => {
+            let keepalive = resource.meta().verified_at.after(self.ages.keepalive);
+            match self.classify_idle(&resource, kept > self.limits.min_idle, now) {
+                IdleAction::Retire(reason) => {
                     kept -= 1;
                     self.retire(resource, reason, None, step);
                 }
@@ -91,7 +91,7 @@ impl<R: Tracked, W: Address> Machine<R, W> {
             next = next.min(now.after(self.sweep_period));
         }
         let (threshold, mut leaks) = (self.limits.leak_threshold.into(), Vec::new());
-        let next_leak = self.ledger.find_leaks(threshold, now, &mut leaks);
+        let next_leak = self.registry.find_leaks(threshold, now, &mut leaks);
         if !leaks.is_empty() {
             step.actions.push(Action::ReportLeaks(leaks.into()));
         }

@@ -6,15 +6,15 @@ use std::task::{Context, Poll, Waker};
 use super::Reply;
 use crate::Lend;
 use crate::runtime::sync::{Arc, Mutex};
-use crate::state::Address;
+use crate::state::ReplySender;
 
-struct Letter<C: Lend> {
+struct Channel<C: Lend> {
     reply: Option<Reply<C>>,
     waker: Option<Waker>,
 }
 
 /// Whichever end lets go last gives an unread resource back to the pool, for the next waiter.
-impl<C: Lend> Drop for Letter<C> {
+impl<C: Lend> Drop for Channel<C> {
     #[inline]
     fn drop(&mut self) {
         if let Some(Reply::Resource(entry)) = self.reply.take() {
@@ -24,33 +24,33 @@ impl<C: Lend> Drop for Letter<C> {
 }
 
 /// The machine's end.
-pub(crate) struct Waiter<C: Lend>(Arc<Mutex<Letter<C>>>);
+pub(crate) struct Sender<C: Lend>(Arc<Mutex<Channel<C>>>);
 
 /// The caller's end: a future of the reply, and `None` once that has been read.
-pub(crate) struct Inbox<C: Lend>(Option<Arc<Mutex<Letter<C>>>>);
+pub(crate) struct Receiver<C: Lend>(Option<Arc<Mutex<Channel<C>>>>);
 
-impl<C: Lend> Address for Waiter<C> {
-    type Inbox = Inbox<C>;
+impl<C: Lend> ReplySender for Sender<C> {
+    type Receiver = Receiver<C>;
 
-    fn pair() -> (Self, Inbox<C>) {
-        Self::waking(None)
+    fn channel() -> (Self, Receiver<C>) {
+        Self::with_waker(None)
     }
 }
 
-impl<C: Lend> Waiter<C> {
-    /// With a `waker`, the inbox needs no first poll.
+impl<C: Lend> Sender<C> {
+    /// With a `waker`, the receiver needs no first poll.
     #[inline]
-    pub(super) fn waking(waker: Option<Waker>) -> (Self, Inbox<C>) {
-        let letter = Arc::new(Mutex::new(Letter { reply: None, waker }));
-        (Self(Arc::clone(&letter)), Inbox(Some(letter)))
+    pub(super) fn with_waker(waker: Option<Waker>) -> (Self, Receiver<C>) {
+        let channel = Arc::new(Mutex::new(Channel { reply: None, waker }));
+        (Self(Arc::clone(&channel)), Receiver(Some(channel)))
     }
 
     #[inline]
     pub(super) fn send(self, reply: Reply<C>) {
-        let mut letter = self.0.lock();
-        letter.reply = Some(reply);
-        let waker = letter.waker.take();
-        drop(letter);
+        let mut channel = self.0.lock();
+        channel.reply = Some(reply);
+        let waker = channel.waker.take();
+        drop(channel);
         // Before the wake-up, so that the reader finds itself alone and needs no lock.
         drop(self);
         if let Some(waker) = waker {
@@ -59,18 +59,18 @@ impl<C: Lend> Waiter<C> {
     }
 }
 
-impl<C: Lend> Future for Inbox<C> {
+impl<C: Lend> Future for Receiver<C> {
     type Output = Reply<C>;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Reply<C>> {
         let reply = match Arc::try_unwrap(self.0.take().expect("polled after its end")) {
-            Ok(letter) => letter.into_inner().reply.take(),
+            Ok(channel) => channel.into_inner().reply.take(),
             Err(shared) => {
-                let mut letter = shared.lock();
-                let _old_waker = letter.waker.replace(context.waker().clone());
-                let reply = letter.reply.take();
-                drop(letter);
+                let mut channel = shared.lock();
+                let _old_waker = channel.waker.replace(context.waker().clone());
+                let reply = channel.reply.take();
+                drop(channel);
                 self.0 = reply.is_none().then_some(shared);
                 reply
             }

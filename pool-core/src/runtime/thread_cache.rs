@@ -14,19 +14,19 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crossbeam_utils::CachePadded;
 
-use crate::runtime::sync::{AtomicCell, AtomicU64, CELLS, MODELLED, Mutex, PILE, thread_number};
+use crate::runtime::sync::{AtomicCell, AtomicU64, MODELLED, Mutex, PILE, SLOTS, thread_number};
 use crate::state::{EXHAUSTED, SHUT, Tracked};
 
 /// The shelves of pools that are gone.
 static SPARE: parking_lot::Mutex<Vec<&(dyn Any + Send + Sync)>> =
     parking_lot::Mutex::new(Vec::new());
 
-pub(super) struct Shelf<T> {
+pub(super) struct ThreadCache<T> {
     /// The machine's [gate](crate::state::Machine::gate). Written only under the pool's lock.
     gate: AtomicU64,
-    /// A bit for each cell that has been filled since the last recall.
+    /// A bit for each cell that has been filled since the last drain.
     marks: AtomicU64,
-    cells: [CachePadded<Cell<T>>; CELLS],
+    cells: [CachePadded<Cell<T>>; SLOTS],
 }
 
 struct Cell<T> {
@@ -35,15 +35,15 @@ struct Cell<T> {
     pile: Mutex<Vec<Box<T>>>,
 }
 
-impl<T: Send + 'static> Shelf<T>
+impl<T: Send + 'static> ThreadCache<T>
 where
     Box<T>: Tracked,
 {
-    /// A shelf is reused but never freed. A resource holds what keeps its pool alive, so putting it
-    /// on a shelf that the pool owned would take a reference count: a third of the hot path's time.
+    /// A cache is reused but never freed. A resource holds what keeps its pool alive, so putting it
+    /// on a cache that the pool owned would take a reference count: a third of the hot path's time.
     pub fn lease() -> &'static Self {
         let mut spare = SPARE.lock();
-        let found = spare.iter().rposition(|shelf| shelf.is::<Self>());
+        let found = spare.iter().rposition(|cache| cache.is::<Self>());
         let reused = found.and_then(|index| spare.swap_remove(index).downcast_ref());
         let cell = |_| Cell {
             top: AtomicCell::new(None),
@@ -58,8 +58,8 @@ where
         })
     }
 
-    /// Frees the shelf of a closed pool for another. A returner who is still in [`put`](Self::put)
-    /// may then pick up a resource of the new pool, which is harmless: each knows its own way home.
+    /// Frees the cache of a closed pool for another. A returner who is still in [`put`](Self::put)
+    /// may then pick up a resource of the new pool, which is harmless: each knows its own way shared.
     pub fn release(&'static self) {
         if !MODELLED {
             SPARE.lock().push(self);
@@ -93,7 +93,7 @@ where
     /// Leaves a resource here, and passes `to_lock` whatever must go to the machine instead.
     #[inline]
     pub fn put(&self, resource: Box<T>, to_lock: impl Fn(Box<T>)) {
-        let id = resource.life().id;
+        let id = resource.meta().id;
         if !self.admits(id) {
             return to_lock(resource);
         }
@@ -124,10 +124,10 @@ where
         }
     }
 
-    /// A cell that is still marked behind an open gate will be emptied by the next recall.
+    /// A cell that is still marked behind an open gate will be emptied by the next drain.
     fn pile(&self, index: usize, resource: Box<T>) -> Result<(), Box<T>> {
         let mut pile = self.cells[index].pile.lock();
-        if pile.len() < PILE && self.is_marked(index) && self.admits(resource.life().id) {
+        if pile.len() < PILE && self.is_marked(index) && self.admits(resource.meta().id) {
             pile.push(resource);
             return Ok(());
         }
@@ -152,7 +152,7 @@ where
 
     /// Shuts the gate and empties the cells. Behind a gate that is already shut there is nothing.
     #[inline]
-    pub fn recall(&self, to_machine: impl FnMut(Box<T>)) {
+    pub fn drain(&self, to_machine: impl FnMut(Box<T>)) {
         if self.is_open() {
             self.empty_cells(to_machine);
         }
@@ -170,12 +170,12 @@ where
         }
     }
 
-    /// Shutting the gate is [`recall`](Self::recall)'s job, so `gate` is shut only after one.
+    /// Shutting the gate is [`drain`](Self::drain)'s job, so `gate` is shut only after one.
     #[inline]
     pub fn set_gate(&self, gate: u64) {
         // A store would take the line from every other core, even with the same value.
         if self.gate.load(Relaxed) != gate {
-            debug_assert!(gate < SHUT || !self.is_open(), "shut without a recall");
+            debug_assert!(gate < SHUT || !self.is_open(), "shut without a drain");
             self.gate.store(gate, Relaxed);
         }
     }
@@ -194,5 +194,5 @@ where
 
 #[inline]
 fn own_cell() -> usize {
-    thread_number() % CELLS
+    thread_number() % SLOTS
 }

@@ -2,69 +2,69 @@
 
 use crate::CloseReason;
 use crate::config::Limits;
-use crate::types::time::{Coarse, Span, TICK};
+use crate::types::time::{COARSE_LAG, CoarseInstant, Nanos};
 
 /// The facts that travel with a resource.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Life {
+pub(crate) struct Metadata {
     pub id: u64,
-    pub expires: Coarse,
+    pub expires: CoarseInstant,
     /// When its last loan ended.
-    pub idle_since: Coarse,
+    pub idle_since: CoarseInstant,
     /// When it last proved to work, by a loan or by a check.
-    pub trusted_since: Coarse,
-    /// The pool's count of deaths when it last became idle.
-    pub deaths_seen: u64,
+    pub verified_at: CoarseInstant,
+    /// The pool's count of failure_epoch when it last became idle.
+    pub failure_epoch: u64,
 }
 
 /// What may be done with an idle resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum IdleAction {
     Lend,
     Check,
     Retire(CloseReason),
 }
 
-impl Life {
-    /// The life of a resource that the machine has not seen yet.
+impl Metadata {
+    /// The meta of a resource that the machine has not seen yet.
     pub fn new(id: u64) -> Self {
         Self {
             id,
-            expires: Coarse::NEVER,
-            idle_since: Coarse::NEVER,
-            trusted_since: Coarse::NEVER,
-            deaths_seen: 0,
+            expires: CoarseInstant::NEVER,
+            idle_since: CoarseInstant::NEVER,
+            verified_at: CoarseInstant::NEVER,
+            failure_epoch: 0,
         }
     }
 
     #[inline]
-    pub fn rest(&mut self, now: Coarse) {
+    pub fn rest(&mut self, now: CoarseInstant) {
         self.idle_since = now;
-        self.trusted_since = now;
+        self.verified_at = now;
     }
 
     /// A loan shows that the resource works only if the connector would have noticed its death.
     #[inline]
-    pub fn end_loan(&mut self, now: Coarse, detects_broken: bool) {
+    pub fn end_loan(&mut self, now: CoarseInstant, detects_broken: bool) {
         self.idle_since = now;
         if detects_broken {
-            self.trusted_since = now;
+            self.verified_at = now;
         }
     }
 }
 
 /// The limits on a resource's ages.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ages {
-    pub validate_after: Span,
-    pub keepalive: Span,
-    pub idle_timeout: Span,
-    pub max_lifetime: Span,
+pub(crate) struct AgeLimits {
+    pub validate_after: Nanos,
+    pub keepalive: Nanos,
+    pub idle_timeout: Nanos,
+    pub max_lifetime: Nanos,
 }
 
-impl Ages {
+impl AgeLimits {
     pub fn new(limits: &Limits) -> Self {
-        let keepalive = Span::from(limits.keepalive);
+        let keepalive = Nanos::from(limits.keepalive);
         // Upkeep may be late, so a checkout makes up for a missed keepalive.
         let validate_after = keepalive.min(limits.validate_after.into());
         let idle_timeout = limits.idle_timeout.into();
@@ -78,25 +78,25 @@ impl Ages {
 
     /// `spare` says whether the pool could lose the resource and still have `min_idle`.
     #[inline]
-    pub fn judge(&self, life: &Life, now: Coarse, spare: bool) -> Verdict {
-        if now >= life.expires {
-            Verdict::Retire(CloseReason::Expired)
-        } else if spare && now.since(life.idle_since) >= self.idle_timeout {
-            Verdict::Retire(CloseReason::Idle)
-        } else if now.since(life.trusted_since) >= self.validate_after {
-            Verdict::Check
+    pub fn classify(&self, meta: &Metadata, now: CoarseInstant, spare: bool) -> IdleAction {
+        if now >= meta.expires {
+            IdleAction::Retire(CloseReason::Expired)
+        } else if spare && now.since(meta.idle_since) >= self.idle_timeout {
+            IdleAction::Retire(CloseReason::Idle)
+        } else if now.since(meta.verified_at) >= self.validate_after {
+            IdleAction::Check
         } else {
-            Verdict::Lend
+            IdleAction::Lend
         }
     }
 
     /// A lifetime up to a fifth shorter than the limit, so that resources opened together do not
     /// expire together. It leaves room for the coarse clock's lag.
-    pub fn draw_lifetime(&self, rng: &mut fastrand::Rng) -> Span {
-        if self.max_lifetime == Span::NEVER {
-            return Span::NEVER;
+    pub fn draw_lifetime(&self, rng: &mut fastrand::Rng) -> Nanos {
+        if self.max_lifetime == Nanos::NEVER {
+            return Nanos::NEVER;
         }
         let fifth = self.max_lifetime.0 / 5;
-        Span(self.max_lifetime.0 - rng.u64(TICK.0.min(fifth)..=fifth))
+        Nanos(self.max_lifetime.0 - rng.u64(COARSE_LAG.0.min(fifth)..=fifth))
     }
 }
