@@ -78,6 +78,8 @@ pub use pool_mysql as mysql;
 #[cfg(feature = "postgres")]
 #[doc(inline)]
 pub use pool_postgres as postgres;
+#[doc(inline)]
+pub use pool_sql as sql;
 #[cfg(feature = "sqlite")]
 #[doc(inline)]
 pub use pool_sqlite as sqlite;
@@ -87,9 +89,10 @@ pub mod prelude {
     #[cfg(any(feature = "derive", feature = "tokio"))]
     pub use crate::Pool;
     #[cfg(feature = "mysql")]
-    pub use pool_mysql::{PoolExt as _, Query as _};
+    pub use pool_mysql::{Query as _, TransactionExt as _};
     #[cfg(feature = "postgres")]
-    pub use pool_postgres::{PoolExt as _, Query as _};
+    pub use pool_postgres::{PostgresPool as _, Query as _};
+    pub use pool_sql::PoolExt as _;
     #[cfg(feature = "sqlite")]
     pub use pool_sqlite::{PoolExt as _, Query as _};
 }

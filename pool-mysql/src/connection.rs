@@ -3,42 +3,21 @@
 use std::fmt;
 
 use mysql_async::Conn;
-use pool_core::adapter::Held;
+use pool_sql::State;
 use tokio::sync::{Mutex, MutexGuard};
 
+use crate::Error;
 use crate::session::{Scope, Session};
-use crate::{Error, Modes, Transaction};
 
 /// A session on the server. Its statements are those of [`Query`](crate::Query), and calls made
 /// side by side take turns.
 pub struct Connection {
     session: Mutex<Session>,
     address: String,
+    pub(crate) state: State,
 }
 
 impl Connection {
-    /// Begins a transaction that borrows this connection.
-    ///
-    /// # Errors
-    ///
-    /// The server's, or [`Refused`](crate::ErrorKind::Refused) if one is open already.
-    pub async fn transaction(&mut self) -> Result<Transaction<'_>, Error> {
-        self.transaction_with(Modes::new()).await
-    }
-
-    /// Like [`transaction`](Self::transaction), with an isolation level or read-only.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`transaction`](Self::transaction).
-    pub async fn transaction_with(
-        &mut self,
-        modes: impl Into<Modes>,
-    ) -> Result<Transaction<'_>, Error> {
-        self.session().begin(&modes.into().sql()).await?;
-        Ok(Transaction::begun(Held::Given(self)))
-    }
-
     /// The driver's connection, for row streams, batches and other libraries. Its `Debug` shows
     /// the password.
     ///
@@ -54,10 +33,18 @@ impl Connection {
         self.session().expose(Scope::Loan).await
     }
 
-    pub(crate) fn new(session: Session) -> Self {
+    pub(crate) fn new(session: Session, state: State) -> Self {
         Self {
             address: session.host.address.to_string(),
             session: Mutex::new(session),
+            state,
+        }
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        match self.state.in_transaction() {
+            true => Scope::Transaction,
+            false => Scope::Loan,
         }
     }
 

@@ -30,6 +30,7 @@ impl Lend for MySql {
     }
 
     fn on_return(&self, connection: &mut Connection) -> Returned {
+        connection.state.end_loan();
         connection.session().judge(self.dialer().resets)
     }
 
@@ -56,7 +57,8 @@ impl Lend for MySql {
 
 impl Connector for MySql {
     async fn connect(&self) -> Result<Connection, Error> {
-        self.dialer().dial().await.map(Connection::new)
+        let state = pool_sql::State::new(&self.dialer().pool);
+        Ok(Connection::new(self.dialer().dial().await?, state))
     }
 
     async fn validate(&self, connection: &mut Connection) -> Result<(), Error> {

@@ -15,15 +15,14 @@ mod session;
 mod target;
 mod transaction;
 
-pub use blocking::Blocking;
 pub use config::{MySql, SslMode};
 pub use connection::Connection;
-pub use error::{Error, ErrorKind};
 #[doc(no_inline)]
 pub use mysql_async::prelude::{FromRow, params};
 #[doc(no_inline)]
 pub use mysql_async::{self, Params, Row, Value};
-pub use pool_core::adapter::{Isolation, Secret, ServerLimits};
-pub use query::{Outcome, PoolExt, Query};
-pub use target::Target;
-pub use transaction::{Modes, Transaction};
+pub use pool_core::adapter::{Secret, ServerLimits};
+pub use query::{Outcome, Query};
+pub use transaction::TransactionExt;
+
+pool_sql::adapter!(Connection);

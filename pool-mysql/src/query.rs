@@ -1,14 +1,13 @@
 //! Statements, on a pool, a loan or a transaction alike.
 
-use std::panic::Location;
-
 use mysql_async::prelude::FromRow;
 use mysql_async::{FromRowError, Params, Row};
-use pool_core::adapter::{Place, ServerLimits};
-use pool_core::{Lend, Lender, Source};
+use pool_core::adapter::ServerLimits;
+use pool_sql::Source;
 
-use crate::session::{LIMITS, Scope, limits};
-use crate::{Blocking, Connection, Error, Modes, Target, Transaction};
+use crate::session::{LIMITS, limits};
+use crate::target::{self, Target};
+use crate::{Blocking, Connection, Error};
 
 /// All that a statement gave.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,10 +44,7 @@ pub struct Outcome<T> {
 /// Any call may be dropped, and its statement may or may not take effect. The same loan's next
 /// call waits for that statement. If the loan is returned instead, the statement is stopped,
 /// unless it is a `COMMIT`.
-pub trait Query: Sync {
-    /// Where the calls go. A type of your own that holds a pool implements only this.
-    fn target(&self) -> Target<'_>;
-
+pub trait Query: Source<Resource = Connection> + Sync {
     /// Prepares one statement, runs it, and gives all that it gave.
     #[track_caller]
     fn run<T: FromRow + Send + 'static>(
@@ -56,14 +52,14 @@ pub trait Query: Sync {
         sql: &str,
         params: impl Into<Params>,
     ) -> impl Future<Output = Result<Outcome<T>, Error>> + Send {
-        self.target().run(Location::caller(), sql, params.into())
+        target::run(Target::of(self), sql, params.into())
     }
 
     /// Runs statements separated by `;`, up to the first that fails, and drops their rows. They
     /// are not prepared, so never build the text from input.
     #[track_caller]
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
-        self.target().batch(Location::caller(), sql)
+        target::batch(Target::of(self), sql)
     }
 
     /// Gives all the rows.
@@ -84,11 +80,8 @@ pub trait Query: Sync {
         sql: &str,
         params: impl Into<Params>,
     ) -> impl Future<Output = Result<T, Error>> + Send {
-        let rows = self.query(sql, params);
-        async {
-            let only = <[T; 1]>::try_from(rows.await?);
-            (only.map(|[row]| row)).map_err(|rows| Error::row_count("one row", rows.len()))
-        }
+        let row = self.query_opt(sql, params);
+        async { Ok(row.await?.ok_or_else(pool_sql::Error::no_rows)?) }
     }
 
     /// Gives the only row, if there is one. More than one is an error.
@@ -103,7 +96,7 @@ pub trait Query: Sync {
             let mut rows = rows.await?;
             match rows.len() {
                 0 | 1 => Ok(rows.pop()),
-                more => Err(Error::row_count("at most one row", more)),
+                more => Err(pool_sql::Error::too_many_rows(Some(more as u64)).into()),
             }
         }
     }
@@ -151,59 +144,7 @@ pub trait Query: Sync {
     }
 }
 
-impl<S> Query for S
-where
-    S: Source<Connector: Lend<Resource = Connection>> + Sync + ?Sized,
-{
-    fn target(&self) -> Target<'_> {
-        let (place, scope) = (Place::of(self), Scope::Loan);
-        Target { place, scope }
-    }
-}
-
-impl Query for Connection {
-    fn target(&self) -> Target<'_> {
-        let (place, scope) = (Place::given(self), Scope::Loan);
-        Target { place, scope }
-    }
-}
-
-/// What a pool can do and a single connection cannot.
-pub trait PoolExt {
-    /// Borrows a connection and begins a transaction, which keeps the loan until it ends.
-    ///
-    /// # Errors
-    ///
-    /// The pool's or the server's.
-    #[track_caller]
-    fn begin(&self) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
-        self.begin_with(Modes::new())
-    }
-
-    /// Like [`begin`](Self::begin), with an isolation level or read-only.
-    ///
-    /// # Errors
-    ///
-    /// The pool's or the server's.
-    #[track_caller]
-    fn begin_with(
-        &self,
-        modes: impl Into<Modes>,
-    ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send;
-}
-
-impl<C: Lend<Resource = Connection>> PoolExt for Lender<C> {
-    fn begin_with(
-        &self,
-        modes: impl Into<Modes>,
-    ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
-        let begun = self.target().begin(Location::caller(), modes.into());
-        async {
-            let loan = begun.await?.into_loan().expect("a pool lends");
-            Ok(Transaction::begun(loan))
-        }
-    }
-}
+impl<S: Source<Resource = Connection> + Sync + ?Sized> Query for S {}
 
 /// A row that nobody asked for.
 struct Unread;

@@ -1,176 +1,99 @@
-//! Transactions and savepoints.
+//! What the shared SQL layer needs of a connection: its status, and the commands of transactions.
 
-use std::fmt;
 use std::ops::DerefMut;
 
 use mysql_async::Conn;
-use pool_core::adapter::{Held, Isolation, Place};
+use pool_sql::{Command, Dialect, State, Status, Step};
 use tokio::sync::MutexGuard;
 
 use crate::session::{COMMIT, ROLLBACK, Scope};
-use crate::{Connection, Error, ErrorKind, Query, Target};
+use crate::{Connection, Error, Isolation, Modes, Transaction};
 
-/// How a transaction begins. An [`Isolation`] converts to it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[must_use]
-pub struct Modes {
-    isolation: Option<Isolation>,
-    read_only: bool,
-}
+impl pool_sql::Session for Connection {
+    type Error = Error;
 
-impl Modes {
-    /// The session's defaults.
-    pub fn new() -> Self {
-        Self::default()
+    const SYSTEM: &'static str = "mysql";
+    const DIALECT: Dialect = Dialect::MySql;
+
+    fn state(&self) -> &State {
+        &self.state
     }
 
-    /// Sets the isolation level.
-    pub fn isolation(self, level: Isolation) -> Self {
-        let isolation = Some(level);
-        Self { isolation, ..self }
+    fn status(&self) -> Status {
+        (self.try_lock()).map_or(Status::Unknown, |session| session.status())
     }
 
-    /// Has the server refuse writes.
-    pub fn read_only(self) -> Self {
-        let read_only = true;
-        Self { read_only, ..self }
-    }
-
-    pub(crate) fn sql(self) -> String {
-        let access = if self.read_only { " READ ONLY" } else { "" };
-        match self.isolation.map(Isolation::as_sql) {
-            Some(level) => {
-                format!("SET TRANSACTION ISOLATION LEVEL {level}; START TRANSACTION{access}")
+    fn send(&self, command: Command) -> impl Future<Output = Result<(), Error>> + Send {
+        let mut unsent = Unsent(Some((self, command)));
+        async move {
+            let mut session = self.lock().await;
+            if let (Step::Begin(modes), 1) = (command.step, command.depth) {
+                return (session.begin(&begin_sql(modes)).await).map_err(Error::unsent);
             }
-            None => format!("START TRANSACTION{access}"),
-        }
-    }
-}
-
-impl From<Isolation> for Modes {
-    fn from(level: Isolation) -> Self {
-        Self::new().isolation(level)
-    }
-}
-
-/// A transaction, or a savepoint within one. Its statements are those of [`Query`].
-///
-/// Dropping it sends the rollback at once. A statement that fails is undone alone, and the
-/// transaction goes on, unless the server ends it: then every later call fails, rather than commit
-/// by itself.
-#[must_use = "a transaction is rolled back when it is dropped"]
-pub struct Transaction<'a> {
-    held: Held<'a, Connection>,
-    savepoint: Option<String>,
-    is_over: bool,
-}
-
-impl<'a> Transaction<'a> {
-    pub(crate) fn begun(held: Held<'a, Connection>) -> Self {
-        Self {
-            held,
-            savepoint: None,
-            is_over: false,
-        }
-    }
-
-    /// Commits, or for a savepoint, keeps its work as part of the transaction.
-    ///
-    /// # Errors
-    ///
-    /// The server's, [`RolledBack`](ErrorKind::RolledBack) or
-    /// [`TransactionEnded`](ErrorKind::TransactionEnded). After
-    /// [`Connection`](ErrorKind::Connection), the outcome is unknown.
-    ///
-    /// # Cancel safety
-    ///
-    /// Once it is sent, a commit runs to its end. Dropped before that, this rolls back.
-    pub async fn commit(mut self) -> Result<(), Error> {
-        let sql = match &self.savepoint {
-            Some(name) => format!("RELEASE SAVEPOINT {name}"),
-            None => COMMIT.into(),
-        };
-        let mut session = self.held.lock().await;
-        session.enter(Scope::Transaction).await?;
-        self.is_over = true;
-        let committed = session.batch(&sql).await;
-        self.is_over = committed.is_ok();
-        committed
-    }
-
-    /// Rolls back, and waits for that.
-    ///
-    /// # Errors
-    ///
-    /// The server's, or [`TransactionEnded`](ErrorKind::TransactionEnded). For a savepoint, also
-    /// [`RolledBack`](ErrorKind::RolledBack), as the transaction around it is gone too.
-    pub async fn rollback(mut self) -> Result<(), Error> {
-        let mut session = self.held.lock().await;
-        match session.enter(Scope::Transaction).await {
-            Err(error) if error.kind() == ErrorKind::RolledBack && self.savepoint.is_none() => {
-                return Ok(());
+            session.enter(Scope::Transaction).await?;
+            unsent.defuse();
+            match command.step {
+                Step::Rollback => session.roll_back(sql(command)).await,
+                Step::Begin(_) | Step::Commit => session.batch(&sql(command)).await,
             }
-            entered => entered?,
         }
-        self.is_over = true;
-        session.roll_back(self.rollback_sql()).await
     }
+}
 
-    /// Makes a savepoint, which can be rolled back without the rest.
-    ///
-    /// # Errors
-    ///
-    /// Those of any statement in the transaction.
-    pub async fn savepoint(&mut self) -> Result<Transaction<'_>, Error> {
-        let name = self.held.lock().await.savepoint().await?;
-        let mut inner = Transaction::begun(Held::Given(&self.held));
-        inner.savepoint = Some(name);
-        Ok(inner)
-    }
+/// The driver's connection, inside a transaction.
+pub trait TransactionExt {
+    /// See [`Connection::driver`].
+    fn driver(
+        &mut self,
+    ) -> impl Future<Output = Result<impl DerefMut<Target = Conn> + Send, Error>> + Send;
+}
 
-    /// The driver's connection, inside this transaction. See [`Connection::driver`].
-    ///
-    /// # Errors
-    ///
-    /// Those of any statement in the transaction.
-    pub async fn driver(&mut self) -> Result<impl DerefMut<Target = Conn> + Send, Error> {
-        let mut session = self.held.lock().await;
+impl TransactionExt for Transaction<'_> {
+    async fn driver(&mut self) -> Result<impl DerefMut<Target = Conn> + Send, Error> {
+        let mut session = self.lock().await;
         session.expose(Scope::Transaction).await?;
         Ok(MutexGuard::map(session, |session| {
             session.conn().expect("it was exposed just above")
         }))
     }
+}
 
-    fn rollback_sql(&self) -> String {
-        match &self.savepoint {
-            Some(name) => format!("ROLLBACK TO SAVEPOINT {name}"),
-            None => ROLLBACK.into(),
+fn begin_sql(modes: Modes) -> String {
+    let access = if modes.read_only { " READ ONLY" } else { "" };
+    match modes.isolation.map(Isolation::as_sql) {
+        Some(level) => {
+            format!("SET TRANSACTION ISOLATION LEVEL {level}; START TRANSACTION{access}")
         }
+        None => format!("START TRANSACTION{access}"),
     }
 }
 
-impl Query for Transaction<'_> {
-    fn target(&self) -> Target<'_> {
-        let (place, scope) = (Place::given(&*self.held), Scope::Transaction);
-        Target { place, scope }
+fn sql(command: Command) -> String {
+    match (command.step, command.depth) {
+        (Step::Commit, 1) => COMMIT.into(),
+        (Step::Rollback, 1) => ROLLBACK.into(),
+        _ => command.sql(),
     }
 }
 
-impl Drop for Transaction<'_> {
+/// Rolls back if the future of a commit or rollback is dropped before it has sent anything.
+struct Unsent<'a>(Option<(&'a Connection, Command)>);
+
+impl Unsent<'_> {
+    fn defuse(&mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unsent<'_> {
     fn drop(&mut self) {
         // Only a call that was leaked can hold the lock, and then the loan's return rolls back.
-        if !self.is_over
-            && let Some(mut session) = self.held.try_lock()
+        if let Some((connection, mut command)) = self.0
+            && matches!(command.step, Step::Commit | Step::Rollback)
+            && let Some(mut session) = connection.try_lock()
         {
-            session.undo(self.rollback_sql());
+            command.step = Step::Rollback;
+            session.undo(sql(command));
         }
-    }
-}
-
-impl fmt::Debug for Transaction<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Transaction")
-            .field("savepoint", &self.savepoint)
-            .finish_non_exhaustive()
     }
 }

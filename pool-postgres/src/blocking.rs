@@ -1,36 +1,13 @@
-//! The calls of this crate for a thread.
-
-use std::ops::Deref;
+//! The blocking forms of PostgreSQL's statements.
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
-use pool_core::adapter::{IsPool, ServerLimits};
-use pool_core::{Lend, block_on};
+use pool_core::adapter::ServerLimits;
+use pool_core::block_on;
 use tokio_postgres::Row;
 
-use crate::{Connection, CopyIn, CopyOut, Error, Modes, Params, PoolExt, Query, Rows, Transaction};
+use crate::{Blocking, CopyIn, CopyOut, Error, Params, Query, Rows, Transaction};
 
-/// A pool, loan, transaction, stream or COPY whose calls block the thread. They need no runtime.
-///
-/// Each call has the errors of its async form. A blocking stream is an [`Iterator`].
-///
-/// ```no_run
-/// # use pinjam::{postgres::*, prelude::*};
-/// # fn example(db: pinjam::Pool<Postgres>) -> Result<(), Error> {
-/// let tx = db.blocking().begin()?;
-/// tx.execute("delete from sessions where user_id = $1", &[&7])?;
-/// tx.commit()?;
-///
-/// for row in db.blocking().query_stream("select name from users", &[])? {
-///     println!("{}", row?.get::<_, &str>(0));
-/// }
-/// # Ok(()) }
-/// ```
-#[derive(Clone, Copy, Debug)]
-#[must_use]
-pub struct Blocking<T>(pub(crate) T);
-
-impl<T: Deref<Target: Query>> Blocking<T> {
+impl<Q: Query> Blocking<Q> {
     /// See [`Query::query`].
     #[track_caller]
     pub fn query(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Error> {
@@ -68,56 +45,6 @@ impl<T: Deref<Target: Query>> Blocking<T> {
     }
 }
 
-impl<P: IsPool<Lends: Lend<Resource = Connection>>> Blocking<&P> {
-    /// See [`PoolExt::begin`]. A loan has [`Connection::transaction_blocking`].
-    #[track_caller]
-    pub fn begin(self) -> Result<Blocking<Transaction<'static>>, Error> {
-        self.begin_with(Modes::new())
-    }
-
-    /// See [`PoolExt::begin_with`].
-    #[track_caller]
-    pub fn begin_with(
-        self,
-        modes: impl Into<Modes>,
-    ) -> Result<Blocking<Transaction<'static>>, Error> {
-        block_on(self.0.lender().begin_with(modes)).map(Blocking)
-    }
-}
-
-impl Connection {
-    /// [`transaction`](Self::transaction) for a thread. Until it ends, the loan cannot be used.
-    ///
-    /// ```compile_fail,E0502
-    /// # use pinjam::{postgres::*, prelude::*};
-    /// # fn example(db: pinjam::Pool<Postgres>) -> Result<(), Error> {
-    /// let mut conn = db.pinjam()?;
-    /// let tx = conn.transaction_blocking()?;
-    /// conn.blocking().execute("delete from sessions", &[])?;
-    /// tx.commit()
-    /// # }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If one is already open, or the connection is lost.
-    pub fn transaction_blocking(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
-        self.transaction_with_blocking(Modes::new())
-    }
-
-    /// [`transaction_with`](Self::transaction_with) for a thread.
-    ///
-    /// # Errors
-    ///
-    /// Also if the server refuses the modes.
-    pub fn transaction_with_blocking(
-        &mut self,
-        modes: impl Into<Modes>,
-    ) -> Result<Blocking<Transaction<'_>>, Error> {
-        block_on(self.transaction_with(modes)).map(Blocking)
-    }
-}
-
 impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
     /// See [`Query::query_stream`].
     #[track_caller]
@@ -138,12 +65,7 @@ impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
     }
 }
 
-impl<'a> Blocking<Transaction<'a>> {
-    /// The transaction itself, for code that takes any [`Query`].
-    pub fn get_ref(&self) -> &Transaction<'a> {
-        &self.0
-    }
-
+impl Blocking<Transaction<'_>> {
     /// See [`Query::query_stream`].
     pub fn query_stream(
         &self,
@@ -162,21 +84,6 @@ impl<'a> Blocking<Transaction<'a>> {
     pub fn copy_out(&self, sql: &str) -> Result<Blocking<CopyOut<'_>>, Error> {
         self.0.blocking().copy_out(sql)
     }
-
-    /// See [`Transaction::savepoint`].
-    pub fn savepoint(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
-        block_on(self.0.savepoint()).map(Blocking)
-    }
-
-    /// See [`Transaction::commit`].
-    pub fn commit(self) -> Result<(), Error> {
-        block_on(self.0.commit())
-    }
-
-    /// See [`Transaction::rollback`].
-    pub fn rollback(self) -> Result<(), Error> {
-        block_on(self.0.rollback())
-    }
 }
 
 impl Blocking<CopyIn<'_>> {
@@ -188,13 +95,5 @@ impl Blocking<CopyIn<'_>> {
     /// See [`CopyIn::finish`].
     pub fn finish(self) -> Result<u64, Error> {
         block_on(self.0.finish())
-    }
-}
-
-impl<S: Stream + Unpin> Iterator for Blocking<S> {
-    type Item = S::Item;
-
-    fn next(&mut self) -> Option<S::Item> {
-        block_on(self.0.next())
     }
 }

@@ -133,22 +133,11 @@ impl Connection {
         }
     }
 
-    /// The calls of this loan that have begun and not ended. One whose future was dropped never ends.
-    pub(crate) fn open_calls(&self) -> usize {
-        self.borrower.open_calls.load(Relaxed)
-    }
-
-    /// Stops counting dropped calls. The end of the loan still waits for their requests.
-    pub(crate) fn forget_open_calls(&self, count: usize) {
-        if count > 0 {
-            self.client();
-            self.borrower.open_calls.fetch_sub(count, Relaxed);
-        }
-    }
-
     /// Stops the statements that the borrower abandoned, so that a rollback need not wait for them.
     pub(crate) async fn stop_abandoned(&self) -> Result<(), Error> {
-        if self.open_calls() == 0 && self.link.tap.lock().activity() != Activity::Working {
+        if self.borrower.open_calls.load(Relaxed) == 0
+            && self.link.tap.lock().activity() != Activity::Working
+        {
             return Ok(());
         }
         // The rollback is not sent yet, because a cancel request could hit it.

@@ -38,6 +38,7 @@ pub struct Connection {
     pub(crate) marker: Box<str>,
     pub(crate) cache: Option<Mutex<Cache>>,
     pub(crate) borrower: Borrower,
+    pub(crate) state: pool_sql::State,
     /// When the latest loan ended.
     pub(crate) returned: Instant,
     pub(crate) cancel_rights: Arc<CancelRights>,
@@ -80,8 +81,8 @@ pub(crate) struct Borrower {
     unwatched: AtomicBool,
     /// Whether the latest request ends a [`Transaction`](crate::Transaction).
     pub ending: AtomicBool,
-    /// Whether a stream or a COPY has the connection to itself.
-    pub streaming: AtomicBool,
+    /// Whether the open transaction's `BEGIN` is still to be sent, with its first statement.
+    pub deferred_begin: AtomicBool,
     /// Whether SQL may mean something else than it does in the cached statements.
     pub shifted_meaning: AtomicBool,
 }
@@ -146,10 +147,6 @@ impl Connection {
     }
 
     pub(crate) fn begin_call(&self, sql: &str) -> Result<Call, Error> {
-        if self.borrower.streaming.load(Relaxed) {
-            let text = "a row stream or COPY is using this connection; finish or drop it first";
-            return Err(Error::new(ErrorKind::Refused, text));
-        }
         if self.roams()
             && let Some((what, remedy)) = sql::session_change(sql)
         {
@@ -188,6 +185,9 @@ impl Connection {
         result: Result<T, tokio_postgres::Error>,
     ) -> Result<T, Error> {
         self.borrower.open_calls.fetch_sub(1, Relaxed);
+        if self.borrower.deferred_begin.load(Relaxed) && self.in_transaction() {
+            self.borrower.deferred_begin.store(false, Relaxed);
+        }
         result.map_err(|error| self.explain(call, error))
     }
 
@@ -209,7 +209,7 @@ impl Connection {
         let error = self.link.explain(error);
         let seen = &self.link.tap.lock().seen;
         let lost = |text: &str| Error::new(ErrorKind::Connection, text);
-        let mut error = match &seen.death {
+        let error = match &seen.death {
             Some(Death::ResetFailed(why)) => lost(&format!(
                 "the connection was closed, as its reset failed: {why}"
             )),
@@ -217,9 +217,8 @@ impl Connection {
             Some(Death::Garbled) => lost("the connection was closed, as it broke the protocol"),
             Some(Death::Closed) | None => error,
         };
-        error.never_ran =
-            (seen.death.is_some() || self.client.is_closed()) && seen.runs <= call.runs_before;
-        error
+        let is_lost = seen.death.is_some() || self.client.is_closed();
+        error.with_never_ran(is_lost && seen.runs <= call.runs_before)
     }
 
     pub(crate) async fn batch(&self, sql: &str) -> Result<(), Error> {

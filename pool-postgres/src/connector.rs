@@ -41,6 +41,7 @@ pub(crate) struct Sessions {
 /// What the connections of one pool share.
 pub(crate) struct Shared {
     dialer: Dialer,
+    settings: Settings,
     pub resets: bool,
     read_only: bool,
     cache: usize,
@@ -86,6 +87,7 @@ impl Lend for Postgres {
         ];
         self.sessions.pool = Some(Arc::new(Shared {
             dialer: Dialer::new(self, settings)?,
+            settings: settings.clone(),
             resets: settings.reset,
             read_only: settings.read_only,
             cache: self.sessions.cache.unwrap_or(DEFAULT_CACHE),
@@ -116,6 +118,7 @@ impl Lend for Postgres {
 
     fn on_return(&self, connection: &mut Connection) -> Returned {
         let left_nothing = std::mem::take(&mut connection.borrower).left_nothing();
+        connection.state.end_loan();
         connection.returned = Instant::now();
         let was_cancelled = connection.cancel_rights.end_loan();
         let mut tap = connection.link.tap.lock();
@@ -190,6 +193,7 @@ impl Connector for Postgres {
             marker: marker.into(),
             cache: None,
             borrower: Borrower::default(),
+            state: pool_sql::State::new(&pool.settings),
             returned: Instant::now(),
             cancel_rights: Arc::default(),
             pool,

@@ -32,20 +32,20 @@ mod query;
 mod sql;
 mod stream;
 mod tap;
-mod target;
 mod transaction;
 
-pub use blocking::Blocking;
 pub use cancel::CancelHandle;
 pub use config::{Pooler, Postgres};
 pub use connection::Connection;
 pub use dial::DialError;
-pub use error::{Error, ErrorKind};
 pub use listen::{Heard, Listener};
-pub use pool_core::adapter::{Isolation, OverBudget, Secret, ServerLimits};
-pub use query::{Params, PoolExt, Query};
+pub use pool_core::adapter::{OverBudget, Secret, ServerLimits};
+pub use query::{Params, PostgresPool, Query};
 pub use stream::{CopyIn, CopyOut, Incoming, Rows};
-pub use target::Target;
 #[doc(no_inline)]
 pub use tokio_postgres::{self, Notification, Row, error::SqlState, types};
-pub use transaction::{Modes, Transaction};
+
+pool_sql::adapter!(Connection);
+
+type Held<'a> = pool_sql::Held<'a, Connection>;
+type Target<'p, 'a> = pool_sql::Target<'p, 'a, Connection>;

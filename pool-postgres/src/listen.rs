@@ -1,6 +1,7 @@
 //! LISTEN, on a connection that never goes back to the pool.
 
 use std::fmt;
+use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -15,7 +16,6 @@ use tokio::time::{sleep, timeout};
 use tokio_postgres::Notification;
 
 use crate::link::STEPS;
-use crate::target::Site;
 use crate::{Blocking, Connection, Error, ErrorKind};
 
 /// Beyond this many unread notifications, the rest wait on the server.
@@ -35,7 +35,7 @@ pub enum Heard {
     Missed,
 }
 
-/// A [`Stream`] of notifications, from [`PoolExt::listen`](crate::PoolExt::listen).
+/// A [`Stream`] of notifications, from [`listen`](crate::PostgresPool::listen).
 ///
 /// It reconnects for as long as the server is away, and ends when the pool is closed. It is
 /// a handle to the pool, but its connection does not count toward `max_size`.
@@ -57,7 +57,7 @@ pub struct Listener(BoxStream<'static, Result<Heard, Error>>);
 
 struct Subscriber<C: Lend> {
     pool: Lender<C>,
-    site: Site,
+    site: &'static Location<'static>,
     channels: Vec<String>,
     subscription: Option<Subscription>,
 }
@@ -71,7 +71,7 @@ struct Subscription {
 impl Listener {
     pub(crate) async fn start<C: Lend<Resource = Connection>>(
         pool: Lender<C>,
-        site: Site,
+        site: &'static Location<'static>,
         channels: Vec<String>,
     ) -> Result<Self, Error> {
         let unfit = |name: &&String| !(1..=LONGEST_NAME).contains(&name.len());

@@ -2,18 +2,16 @@
 
 use std::panic::Location;
 use std::pin::pin;
-use std::time::Instant;
 
 use futures_util::TryStreamExt;
-use pool_core::adapter::{Place, ServerLimits};
-use pool_core::{Lend, Lender, Source};
+use pool_core::adapter::ServerLimits;
+use pool_core::{Lend, Lender};
+use pool_sql::Source;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-use crate::target::{Held, check_committed, check_lasting};
 use crate::{
-    Blocking, Connection, CopyIn, CopyOut, Error, ErrorKind, Listener, Modes, Rows, Target,
-    Transaction, dial,
+    Blocking, Connection, CopyIn, CopyOut, Error, Held, Listener, Rows, Target, dial, stream,
 };
 
 /// The values of `$1`, `$2` and so on, as in `&[&id, &name]`.
@@ -35,7 +33,8 @@ pub type Params<'a> = [&'a (dyn ToSql + Sync)];
 ///
 /// # Errors
 ///
-/// Each call can fail with the server's error, the pool's or the driver's: see [`ErrorKind`]. One
+/// Each call can fail with the server's error, the pool's or the driver's: see
+/// [`ErrorKind`](crate::ErrorKind). One
 /// on a pool moves to another connection if the first died before anything ran. A statement that
 /// may have run is never sent again.
 ///
@@ -43,10 +42,7 @@ pub type Params<'a> = [&'a (dyn ToSql + Sync)];
 ///
 /// Any future may be dropped, and its statement may or may not take effect. If the loan ends too,
 /// as it does for a call on a pool, the statement is stopped on the server, unless it commits.
-pub trait Query: Sync {
-    /// Where the calls go. A type of your own gives that of the pool, loan or transaction in it.
-    fn target(&self) -> Target<'_>;
-
+pub trait Query: Source<Resource = Connection> + Sync {
     /// Runs one statement, and gives all its rows.
     #[track_caller]
     fn query(
@@ -54,35 +50,34 @@ pub trait Query: Sync {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Vec<Row>, Error>> + Send {
-        self.target().run(move |held| async move {
+        Target::of(self).writing().run(sql, move |held| async move {
             let mut rows = Vec::new();
-            each_row(held, sql, params, |row| rows.push(row)).await?;
-            Ok(rows)
+            let count = each_row(&held, sql, params, |row| rows.push(row)).await?;
+            Ok((rows, Some(count)))
         })
     }
 
-    /// Runs one statement, and gives its only row. Any other number is [`ErrorKind::RowCount`].
+    /// Runs one statement, and gives its only row. Any other number of rows is an error.
     #[track_caller]
     fn query_one(
         &self,
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Row, Error>> + Send {
-        self.target().run(move |held| async move {
-            let none = || Error::new(ErrorKind::RowCount, "expected one row, but got none");
-            at_most_one(held, sql, params).await?.ok_or_else(none)
+        Target::of(self).writing().run(sql, move |held| async move {
+            let (row, count) = at_most_one(held, sql, params).await?;
+            Ok((row.ok_or_else(pool_sql::Error::no_rows)?, count))
         })
     }
 
-    /// Runs one statement, and gives its row if it has one. More are [`ErrorKind::RowCount`].
+    /// Runs one statement, and gives its row if it has one. More rows are an error.
     #[track_caller]
     fn query_opt(
         &self,
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Option<Row>, Error>> + Send {
-        self.target()
-            .run(move |held| at_most_one(held, sql, params))
+        (Target::of(self).writing()).run(sql, move |held| at_most_one(held, sql, params))
     }
 
     /// Runs one statement, and gives the number of rows that it changed or found.
@@ -92,17 +87,18 @@ pub trait Query: Sync {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<u64, Error>> + Send {
-        self.target()
-            .run(move |held| each_row(held, sql, params, drop))
+        Target::of(self).writing().run(sql, move |held| async move {
+            let count = each_row(&held, sql, params, drop).await?;
+            Ok((count, Some(count)))
+        })
     }
 
     /// Runs statements that are separated by semicolons and have no parameters.
     #[track_caller]
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
-        self.target().run(move |held| async move {
-            check_lasting(&held, sql)?;
+        Target::of(self).writing().run(sql, move |held| async move {
             held.batch(sql).await?;
-            check_committed(&held)
+            Ok(((), None))
         })
     }
 
@@ -113,14 +109,13 @@ pub trait Query: Sync {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Rows<'a>, Error>> + Send {
-        self.target()
-            .run(move |held| Rows::start(held, sql, params))
+        stream::rows(Target::of(self), sql, params)
     }
 
     /// Starts a `COPY .. FROM STDIN`.
     #[track_caller]
     fn copy_in<'a>(&'a self, sql: &str) -> impl Future<Output = Result<CopyIn<'a>, Error>> + Send {
-        self.target().run(move |held| CopyIn::start(held, sql))
+        stream::copy_in(Target::of(self), sql)
     }
 
     /// Starts a `COPY .. TO STDOUT`.
@@ -129,33 +124,60 @@ pub trait Query: Sync {
         &'a self,
         sql: &str,
     ) -> impl Future<Output = Result<CopyOut<'a>, Error>> + Send {
-        self.target().run(move |held| CopyOut::start(held, sql))
+        stream::copy_out(Target::of(self), sql)
     }
 
     /// Asks the server how many connections it allows, and how many are in use.
     #[track_caller]
     fn server_limits(&self) -> impl Future<Output = Result<ServerLimits, Error>> + Send {
-        self.target().run(|held| async move {
+        Target::of(self).run("", |held| async move {
             let call = held.begin_call("")?;
-            held.end(call, dial::server_limits(&held.client).await)
+            let limits = held.end(call, dial::server_limits(&held.client).await)?;
+            Ok((limits, None))
         })
     }
 
     /// The same calls for a thread, which needs no runtime.
+    ///
+    /// ```no_run
+    /// # use pinjam::{postgres::*, prelude::*};
+    /// # fn example(db: pinjam::Pool<Postgres>) -> Result<(), Error> {
+    /// let tx = db.blocking().begin()?;
+    /// tx.execute("delete from sessions where user_id = $1", &[&7])?;
+    /// tx.commit()?;
+    ///
+    /// for row in db.blocking().query_stream("select name from users", &[])? {
+    ///     println!("{}", row?.get::<_, &str>(0));
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// While a loan has a transaction open, the loan itself cannot be used:
+    ///
+    /// ```compile_fail,E0502
+    /// # use pinjam::{postgres::*, prelude::*};
+    /// # fn example(db: pinjam::Pool<Postgres>) -> Result<(), Error> {
+    /// let mut conn = db.pinjam()?;
+    /// let tx = conn.transaction_blocking()?;
+    /// conn.blocking().execute("delete from sessions", &[])?;
+    /// tx.commit()
+    /// # }
+    /// ```
     fn blocking(&self) -> Blocking<&Self> {
         Blocking(self)
     }
 }
 
+impl<S: Source<Resource = Connection> + Sync + ?Sized> Query for S {}
+
 /// Reads a statement's reply to its end, since only then has it committed.
 async fn each_row(
-    held: Held<'_>,
+    connection: &Connection,
     sql: &str,
     params: &Params<'_>,
     mut take: impl FnMut(Row),
 ) -> Result<u64, Error> {
-    check_lasting(&held, sql)?;
-    let (call, rows) = held.start(sql, params).await?;
+    let (call, rows) = connection.start(sql, params).await?;
     let mut rows = pin!(rows);
     let read = async {
         while let Some(row) = rows.try_next().await? {
@@ -163,70 +185,27 @@ async fn each_row(
         }
         Ok(())
     };
-    let read = held.attend(call, pin!(read)).await;
-    held.end(call, read)?;
-    check_committed(&held)?;
+    let read = connection.attend(call, pin!(read)).await;
+    connection.end(call, read)?;
     Ok(rows.rows_affected().unwrap_or(0))
 }
 
-async fn at_most_one(held: Held<'_>, sql: &str, params: &Params<'_>) -> Result<Option<Row>, Error> {
+async fn at_most_one(
+    held: Held<'_>,
+    sql: &str,
+    params: &Params<'_>,
+) -> Result<(Option<Row>, Option<u64>), Error> {
     let (mut last, mut count) = (None, 0_u64);
-    each_row(held, sql, params, |row| {
-        (last, count) = (Some(row), count + 1)
-    })
-    .await?;
+    let keep_last = |row| (last, count) = (Some(row), count + 1);
+    each_row(&held, sql, params, keep_last).await?;
     if count > 1 {
-        let text = format!("expected one row, but got {count}");
-        return Err(Error::new(ErrorKind::RowCount, text));
+        return Err(pool_sql::Error::too_many_rows(Some(count)).into());
     }
-    Ok(last)
+    Ok((last, Some(count)))
 }
 
-impl<S> Query for S
-where
-    S: Source<Connector: Lend<Resource = Connection>> + Sync + ?Sized,
-{
-    #[inline]
-    fn target(&self) -> Target<'_> {
-        Target(Place::of(self))
-    }
-}
-
-impl Query for Connection {
-    fn target(&self) -> Target<'_> {
-        Target(Place::given(self))
-    }
-}
-
-impl Query for Transaction<'_> {
-    fn target(&self) -> Target<'_> {
-        Target(Place::given(self))
-    }
-}
-
-/// The calls that only a pool has, as they keep the connection that they borrow.
-pub trait PoolExt {
-    /// Starts a transaction that owns its loan.
-    ///
-    /// # Errors
-    ///
-    /// If the pool gives no loan, or the server refuses.
-    ///
-    /// # Cancel safety
-    ///
-    /// The future may be dropped at any point, and leaves no transaction open.
-    #[track_caller]
-    fn begin(&self) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
-        self.begin_with(Modes::new())
-    }
-
-    /// Like [`begin`](Self::begin), with an [`Isolation`](crate::Isolation) or other modes.
-    #[track_caller]
-    fn begin_with(
-        &self,
-        modes: impl Into<Modes>,
-    ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send;
-
+/// The calls that only a PostgreSQL pool has, because they keep the connection that they borrow.
+pub trait PostgresPool {
     /// Subscribes to channels, on a connection that leaves the pool for the purpose. The names are
     /// taken as they are, letter case included.
     ///
@@ -241,17 +220,7 @@ pub trait PoolExt {
     ) -> impl Future<Output = Result<Listener, Error>> + Send;
 }
 
-impl<C: Lend<Resource = Connection>> PoolExt for Lender<C> {
-    fn begin_with(
-        &self,
-        modes: impl Into<Modes>,
-    ) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
-        let (modes, asked) = (modes.into(), Instant::now());
-        self.target().run(move |held| {
-            Transaction::lent(held.into_loan().expect("a pool lends"), modes, asked)
-        })
-    }
-
+impl<C: Lend<Resource = Connection>> PostgresPool for Lender<C> {
     fn listen(
         &self,
         channels: impl IntoIterator<Item: Into<String>>,

@@ -2,63 +2,16 @@
 
 use std::fmt;
 use std::pin::{Pin, pin};
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Poll, ready};
 
 use bytes::Bytes;
-use futures_util::stream::BoxStream;
-use futures_util::{SinkExt, Stream, StreamExt};
+use futures_util::{SinkExt, Stream, StreamExt, stream};
 use tokio_postgres::{CopyInSink, Row};
 
 use crate::connection::Call;
-use crate::target::{Held, check_committed, check_lasting};
-use crate::{Error, Params};
+use crate::{Connection, Error, Held, Params, Target};
 
-/// The rows of [`Query::query_stream`](crate::Query::query_stream).
-pub type Rows<'a> = Incoming<'a, Row>;
-
-/// The data of [`Query::copy_out`](crate::Query::copy_out).
-pub type CopyOut<'a> = Incoming<'a, Bytes>;
-
-/// A call that has its connection to itself. Another would wait behind it for ever.
-struct Exclusive<'a> {
-    held: Held<'a>,
-    call: Call,
-    ended: bool,
-}
-
-impl<'a> Exclusive<'a> {
-    fn new(held: Held<'a>, call: Call) -> Self {
-        held.borrower.streaming.store(true, Relaxed);
-        Self {
-            held,
-            call,
-            ended: false,
-        }
-    }
-
-    fn end<T>(mut self, result: Result<T, tokio_postgres::Error>) -> Result<T, Error> {
-        self.ended = true;
-        let value = self.held.end(self.call, result)?;
-        check_committed(&self.held)?;
-        Ok(value)
-    }
-}
-
-impl Drop for Exclusive<'_> {
-    fn drop(&mut self) {
-        self.held.borrower.streaming.store(false, Relaxed);
-        // Dropping a stream early is deliberate, so it does not keep a transaction from committing.
-        if !self.ended {
-            self.held.forget_open_calls(1);
-        }
-    }
-}
-
-/// A [`Stream`] of what one statement sends, read no faster than it is taken.
-///
-/// Until it ends or is dropped, its connection refuses other calls. One from a pool then returns
-/// its loan, which stops the statement if it still runs.
+/// A [`Stream`] of what one statement sends.
 ///
 /// ```no_run
 /// # use pinjam::{postgres::*, prelude::*};
@@ -69,70 +22,65 @@ impl Drop for Exclusive<'_> {
 /// }
 /// # Ok(()) }
 /// ```
-#[must_use = "the statement is abandoned as soon as its stream is dropped"]
-pub struct Incoming<'a, T> {
-    items: BoxStream<'static, Result<T, tokio_postgres::Error>>,
-    /// `None` after the end.
-    call: Option<Exclusive<'a>>,
-}
+pub type Incoming<'a, T> = pool_sql::Incoming<'a, Connection, T>;
 
-impl<'a> Rows<'a> {
-    pub(crate) async fn start(
-        held: Held<'a>,
-        sql: &str,
-        params: &Params<'_>,
-    ) -> Result<Self, Error> {
-        check_lasting(&held, sql)?;
+/// The rows of [`Query::query_stream`](crate::Query::query_stream).
+pub type Rows<'a> = Incoming<'a, Row>;
+
+/// The data of [`Query::copy_out`](crate::Query::copy_out).
+pub type CopyOut<'a> = Incoming<'a, Bytes>;
+
+pub(crate) async fn rows<'a>(
+    target: Target<'_, 'a>,
+    sql: &str,
+    params: &Params<'_>,
+) -> Result<Rows<'a>, Error> {
+    let start = |held: Held<'a>| async move {
         let (call, rows) = held.start(sql, params).await?;
-        Ok(Self::new(rows.boxed(), held, call))
-    }
+        Ok(read_to_end(held, call, rows))
+    };
+    let (rows, call) = target.writing().open(sql, start).await?;
+    Ok(Incoming::new(rows, call))
 }
 
-impl<'a> CopyOut<'a> {
-    pub(crate) async fn start(held: Held<'a>, sql: &str) -> Result<Self, Error> {
+pub(crate) async fn copy_out<'a>(target: Target<'_, 'a>, sql: &str) -> Result<CopyOut<'a>, Error> {
+    let start = |held: Held<'a>| async move {
         let call = held.begin_call(sql)?;
         let data = held.carry_on(call, held.client.copy_out(sql).await)?;
-        Ok(Self::new(data.boxed(), held, call))
-    }
+        Ok(read_to_end(held, call, data))
+    };
+    let (data, call) = target.writing().open(sql, start).await?;
+    Ok(Incoming::new(data, call))
 }
 
-impl<'a, T> Incoming<'a, T> {
-    fn new(
-        items: BoxStream<'static, Result<T, tokio_postgres::Error>>,
-        held: Held<'a>,
-        call: Call,
-    ) -> Self {
-        let call = Some(Exclusive::new(held, call));
-        Self { items, call }
-    }
-
-    /// The next item. An error is the last.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future loses nothing.
-    pub async fn next(&mut self) -> Option<Result<T, Error>> {
-        StreamExt::next(self).await
-    }
+pub(crate) async fn copy_in<'a>(target: Target<'_, 'a>, sql: &str) -> Result<CopyIn<'a>, Error> {
+    let start = |held: Held<'a>| async move {
+        let call = held.begin_call(sql)?;
+        Ok((held.carry_on(call, held.client.copy_in(sql).await)?, call))
+    };
+    let ((sink, request), call) = target.writing().open(sql, start).await?;
+    let sink = Box::pin(sink);
+    Ok(CopyIn {
+        sink,
+        request,
+        call,
+    })
 }
 
-impl<T> Stream for Incoming<'_, T> {
-    type Item = Result<T, Error>;
-
-    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self {
-            items,
-            call: Some(Exclusive { held, call, .. }),
-        } = &mut *self
-        else {
-            return Poll::Ready(None);
-        };
-        let next = pin!(held.attend(*call, pin!(items.next()))).poll(context);
+/// The driver's stream, which ends `call` at its end or at its first error.
+fn read_to_end<T>(
+    held: Held<'_>,
+    call: Call,
+    items: impl Stream<Item = Result<T, tokio_postgres::Error>>,
+) -> impl Stream<Item = Result<T, Error>> {
+    let mut items = Box::pin(items);
+    stream::poll_fn(move |context| {
+        let next = pin!(held.attend(call, pin!(items.next()))).poll(context);
         Poll::Ready(match ready!(next) {
             Some(Ok(item)) => Some(Ok(item)),
-            end => (self.call.take()).and_then(|call| call.end(end.transpose()).transpose()),
+            end => held.end(call, end.transpose()).transpose(),
         })
-    }
+    })
 }
 
 /// A `COPY .. FROM STDIN` under way. Dropped before [`finish`](Self::finish), it stores nothing.
@@ -151,19 +99,11 @@ impl<T> Stream for Incoming<'_, T> {
 pub struct CopyIn<'a> {
     /// Dropped first, which aborts the COPY before its loan ends.
     sink: Pin<Box<CopyInSink<Bytes>>>,
-    call: Exclusive<'a>,
+    request: Call,
+    call: pool_sql::Call<'a, Connection>,
 }
 
-impl<'a> CopyIn<'a> {
-    pub(crate) async fn start(held: Held<'a>, sql: &str) -> Result<Self, Error> {
-        let call = held.begin_call(sql)?;
-        let sink = held.carry_on(call, held.client.copy_in(sql).await)?;
-        Ok(Self {
-            sink: Box::pin(sink),
-            call: Exclusive::new(held, call),
-        })
-    }
-
+impl CopyIn<'_> {
     /// Sends data in the statement's format. It may be split anywhere, and small pieces are
     /// gathered.
     ///
@@ -185,13 +125,8 @@ impl<'a> CopyIn<'a> {
     /// If the server refused any of the data. Nothing is then stored.
     pub async fn finish(mut self) -> Result<u64, Error> {
         let rows = self.sink.as_mut().finish().await;
-        self.call.end(rows)
-    }
-}
-
-impl<T> fmt::Debug for Incoming<'_, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Incoming").finish_non_exhaustive()
+        let rows = self.call.end(self.request, rows);
+        self.call.finish(rows.map(|rows| (rows, Some(rows))))
     }
 }
 

@@ -27,6 +27,7 @@ const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 /// What one pool's connects share.
 pub(crate) struct Dialer {
     pub resets: bool,
+    pub pool: Settings,
     config: MySql,
     settings: SessionSettings,
     read_only: bool,
@@ -50,6 +51,7 @@ impl Dialer {
         let limit = settings.limits.connect_timeout.duration();
         Ok(Self {
             resets: settings.reset,
+            pool: settings.clone(),
             settings: SessionSettings::new(&config, settings.read_only)?,
             read_only: settings.read_only,
             hosts: config.hosts.iter().map(Host::new).collect(),

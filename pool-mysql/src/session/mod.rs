@@ -11,13 +11,14 @@ use std::sync::Arc;
 
 use mysql_async::prelude::FromRow;
 use mysql_async::{Conn, Params, Statement};
+use pool_sql::Status;
 use tokio::sync::oneshot;
 
 use crate::dial::{Host, ServerSession};
 use crate::{Error, Outcome};
 use baseline::Baseline;
 use line::{Line, Urgency};
-use wire::{Step, TransactionState, Wire};
+use wire::{Step, Wire};
 
 /// Whatever `completion_type` says.
 pub(crate) const COMMIT: &str = "COMMIT AND NO CHAIN NO RELEASE";
@@ -42,7 +43,6 @@ pub(crate) struct Session {
     undo: Option<String>,
     /// How often the default database may have changed since the statement cache was empty.
     moves: u64,
-    savepoints: u64,
 }
 
 /// On whose behalf a statement runs.
@@ -72,7 +72,6 @@ impl Session {
             exposed: false,
             undo: None,
             moves: 0,
-            savepoints: 0,
         }
     }
 
@@ -85,10 +84,17 @@ impl Session {
         if let Some(undo) = self.undo.take() {
             self.roll_back(undo).await?;
         }
-        match (scope, self.line.idle()?.transaction) {
-            (Scope::Loan, _) | (_, TransactionState::Open) => Ok(()),
-            (_, TransactionState::Aborted) => Err(Error::rolled_back()),
-            (_, TransactionState::None) => Err(Error::transaction_ended()),
+        self.line.idle()?;
+        match scope {
+            Scope::Loan => Ok(()),
+            Scope::Transaction => Ok(self.status().check()?),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        match &self.line {
+            Line::Idle(wire) if !self.exposed && self.undo.is_none() => wire.transaction,
+            _ => Status::Unknown,
         }
     }
 
@@ -137,15 +143,6 @@ impl Session {
         begun
     }
 
-    /// Makes a savepoint, and gives its name.
-    pub async fn savepoint(&mut self) -> Result<String, Error> {
-        self.enter(Scope::Transaction).await?;
-        self.savepoints += 1;
-        let name = format!("pinjam_{}", self.savepoints);
-        self.batch(&format!("SAVEPOINT {name}")).await?;
-        Ok(name)
-    }
-
     pub async fn roll_back(&mut self, sql: String) -> Result<(), Error> {
         self.step(Urgency::Await, |wire| wire.undo(sql)).await
     }
@@ -153,7 +150,7 @@ impl Session {
     /// Rolls back from a destructor: at once if the line is free, so that locks do not linger.
     pub fn undo(&mut self, sql: String) {
         match &self.line {
-            Line::Idle(wire) if wire.transaction != TransactionState::Open => {}
+            Line::Idle(wire) if wire.transaction != Status::Open => {}
             Line::Idle(_) if self.undo.is_none() => self.line.start(|wire| wire.undo(sql)),
             _ => self.undo = Some(sql),
         }
@@ -177,7 +174,7 @@ impl Session {
     pub fn in_transaction(&self) -> bool {
         match &self.line {
             Line::Idle(wire) if self.exposed => wire.server_says_open() == Some(true),
-            Line::Idle(wire) => wire.transaction == TransactionState::Open && self.undo.is_none(),
+            Line::Idle(wire) => wire.transaction == Status::Open && self.undo.is_none(),
             _ => false,
         }
     }

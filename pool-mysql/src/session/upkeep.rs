@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use mysql_async::{QueryResult, TextProtocol, TxOpts};
 use pool_core::Returned;
+use pool_sql::Status;
 
 use super::line::{Line, Urgency};
-use super::wire::TransactionState;
 use super::{ROLLBACK, Scope, Session};
 use crate::Error;
 use crate::dial::ServerSession;
@@ -58,7 +58,7 @@ impl Session {
             let transaction = wire.conn.start_transaction(TxOpts::new()).await?;
             transaction.rollback().await?;
         }
-        wire.transaction = TransactionState::None;
+        wire.transaction = Status::Idle;
         self.vouch(alarms, cleaned)?;
         (self.used, self.exposed, self.undo) = (false, false, None);
         if resets {

@@ -10,22 +10,15 @@ use std::task::{Context, Poll, Waker};
 use mysql_async::consts::StatusFlags;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, Params, QueryResult, Statement, TextProtocol};
+use pool_sql::Status;
 
 use crate::{Error, Outcome};
 
 pub(super) struct Wire {
     pub conn: Conn,
-    pub transaction: TransactionState,
+    pub transaction: Status,
     /// Set when work that should have been rolled back was not.
     spoiled: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum TransactionState {
-    None,
-    Open,
-    /// The server rolled it back when a statement failed, as in a deadlock.
-    Aborted,
 }
 
 pub(super) type Step<T> = (Wire, Result<T, Error>);
@@ -34,7 +27,7 @@ impl Wire {
     pub fn new(conn: Conn) -> Self {
         Self {
             conn,
-            transaction: TransactionState::None,
+            transaction: Status::Idle,
             spoiled: false,
         }
     }
@@ -73,7 +66,7 @@ impl Wire {
 
     /// Rolls back a transaction or a savepoint, with nobody there to hear of a failure.
     pub async fn undo(self, sql: String) -> Step<()> {
-        if self.transaction != TransactionState::Open {
+        if self.transaction != Status::Open {
             return (self, Ok(()));
         }
         let (mut wire, result) = self.batch(sql).await;
@@ -102,9 +95,9 @@ impl Wire {
             let _ = self.conn.ping().await;
         }
         self.transaction = match self.server_says_open() {
-            Some(true) => TransactionState::Open,
-            Some(false) if error.is_some_and(Error::is_rollback) => TransactionState::Aborted,
-            Some(false) => TransactionState::None,
+            Some(true) => Status::Open,
+            Some(false) if error.is_some_and(Error::is_rollback) => Status::RolledBack,
+            Some(false) => Status::Idle,
             None => self.transaction,
         };
     }

@@ -53,9 +53,9 @@ async fn a_mistake_is_a_clear_error_and_costs_no_connection() {
         db.batch_execute("BEGIN; DELETE FROM t").await.err(),
     ];
     let expected = [
-        (ErrorKind::RowCount, "one row, but gave 2"),
-        (ErrorKind::RowCount, "one row, but gave 0"),
-        (ErrorKind::RowCount, "at most one row, but gave 2"),
+        (ErrorKind::RowCount, "one row, but got 2"),
+        (ErrorKind::RowCount, "one row, but got none"),
+        (ErrorKind::RowCount, "expected one row, but got 2"),
         (
             ErrorKind::Conversion,
             "(`word` VAR_STRING) cannot be read as `u8`",

@@ -1,7 +1,7 @@
 //! Transactions and savepoints.
 
 use pool_mysql::mysql_async::prelude::Queryable;
-use pool_mysql::{ErrorKind, Isolation, Modes, PoolExt, Query};
+use pool_mysql::{ErrorKind, Isolation, Modes, PoolExt, Query, TransactionExt};
 
 use crate::{Fixture, builder, drop_after, text, until};
 

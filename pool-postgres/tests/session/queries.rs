@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use pinjam::postgres::types::{IsNull, ToSql, Type, to_sql_checked};
-use pinjam::postgres::{Error, ErrorKind, Query, SqlState, Target};
+use pinjam::postgres::{Connection, Error, ErrorKind, Query, SqlState};
 use pinjam::prelude::*;
+use pinjam::sql::{Origin, Source};
 use refinery_core::{Migration, Runner};
 use testkit::Authority;
 use testkit::postgres::PostgresServer;
@@ -19,9 +20,11 @@ async fn add_and_count(db: &impl Query, id: i32) -> Result<i64, Error> {
 
 struct Repository(Db);
 
-impl Query for Repository {
-    fn target(&self) -> Target<'_> {
-        self.0.target()
+impl Source for Repository {
+    type Resource = Connection;
+
+    fn origin(&self) -> Origin<'_, Connection> {
+        self.0.origin()
     }
 }
 
