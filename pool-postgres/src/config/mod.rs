@@ -1,18 +1,20 @@
 //! Where and how to connect: the connector's own settings, read as libpq reads them.
 //!
 //! [`syntax`] splits a connection string into [`Params`], which adds the service file and the
-//! environment. A [`Profile`] is what those mean.
+//! environment. A [`ResolvedConfig`] is what those mean.
 
 mod params;
 mod password_file;
-mod profile;
+mod resolved;
 mod session;
 mod syntax;
 mod unquote;
 mod value;
 
 pub(crate) use password_file::PasswordFile;
-pub(crate) use profile::{Host, Place, Profile, SslMode, Target, TcpOptions, TlsFile, TlsOptions};
+pub(crate) use resolved::{
+    Endpoint, Host, ResolvedConfig, SslMode, TargetAttrs, TcpOptions, TlsFile, TlsOptions,
+};
 pub(crate) use session::SessionSettings;
 
 use std::fmt;
@@ -215,7 +217,7 @@ impl Postgres {
     }
 
     /// Fills the gaps from the service file and the environment, and checks the whole.
-    pub(crate) fn profile(&self) -> Result<Profile, ConfigError> {
+    pub(crate) fn resolve(&self) -> Result<ResolvedConfig, ConfigError> {
         let mut params = self.params.with_defaults()?;
         if self.root_certificates.is_some() {
             params.set("sslrootcert", String::new());
@@ -223,18 +225,18 @@ impl Postgres {
                 params.set("sslmode", "verify-full".to_owned());
             }
         }
-        let mut profile = Profile::read(&params)?;
+        let mut config = ResolvedConfig::read(&params)?;
         if let Some(roots) = self.root_certificates.clone() {
-            profile.tls.roots = roots;
+            config.tls.roots = roots;
         }
         if let Some(identity) = self.client_certificate.clone() {
-            (profile.tls.certificate, profile.tls.key) = identity;
+            (config.tls.certificate, config.tls.key) = identity;
         }
-        profile.settings.extend(&self.settings);
+        config.settings.extend(&self.settings);
         if self.password.is_some() {
-            profile.password.clone_from(&self.password);
+            config.password.clone_from(&self.password);
         }
-        Ok(profile)
+        Ok(config)
     }
 }
 

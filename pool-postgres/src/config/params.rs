@@ -8,7 +8,7 @@ use pool_core::ConfigError;
 use pool_core::adapter::{Secret, refuse_pool_option};
 
 use super::unquote::unquote;
-use super::{Profile, user_file};
+use super::{ResolvedConfig, user_file};
 
 /// Each key, and the variable that stands in for it.
 const KEYS: &[(&str, Option<&str>)] = &[
@@ -94,7 +94,7 @@ impl Params {
             None if is(written, "requiressl") && is(value, "0") => ("sslmode", "prefer"),
             None => return Err(unknown(written.trim_ascii())),
         };
-        Profile::check(key, value)?;
+        ResolvedConfig::check(key, value)?;
         self.set(key, value.to_owned());
         Ok(())
     }
@@ -207,8 +207,8 @@ fn variable(name: &str) -> Result<Option<String>, ConfigError> {
     Ok((!text.is_empty()).then(|| text.to_owned()))
 }
 
-fn within(place: impl fmt::Display, error: ConfigError) -> ConfigError {
-    ConfigError::new(format!("{place}: {error}"))
+fn within(source: impl fmt::Display, error: ConfigError) -> ConfigError {
+    ConfigError::new(format!("{source}: {error}"))
 }
 
 fn unknown(key: &str) -> ConfigError {

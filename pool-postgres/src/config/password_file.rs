@@ -5,7 +5,7 @@ use std::path::Path;
 
 use pool_core::adapter::Secret;
 
-use super::{Host, Place, Profile};
+use super::{Endpoint, Host, ResolvedConfig};
 
 /// Lines of `host:port:database:user:password`.
 pub(crate) struct PasswordFile(String);
@@ -27,14 +27,14 @@ impl PasswordFile {
     }
 
     /// The password on the first line that matches.
-    pub(crate) fn find(&self, host: &Host, profile: &Profile) -> Option<Secret> {
-        let name = match &host.place {
-            Place::Network { name, .. } => name,
-            usual if *usual == Place::usual() => "localhost",
-            Place::Directory(directory) => directory.to_str()?,
+    pub(crate) fn find(&self, host: &Host, config: &ResolvedConfig) -> Option<Secret> {
+        let name = match &host.endpoint {
+            Endpoint::Network { name, .. } => name,
+            default_location if *default_location == Endpoint::default_location() => "localhost",
+            Endpoint::Directory(directory) => directory.to_str()?,
         };
         let port = host.port.to_string();
-        let wanted = [name, &port, &profile.database, &profile.user];
+        let wanted = [name, &port, &config.database, &config.user];
         let lines = self.0.trim_start_matches('\u{feff}').lines();
         lines
             .filter(|line| !line.starts_with('#'))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use pool_core::ConfigError;
 
-use super::profile::{DEFAULT_PORT, TlsFile};
+use super::resolved::{DEFAULT_PORT, TlsFile};
 
 /// A key's value. Errors name the key and never the value, where a stray password may have landed.
 #[derive(Clone, Copy)]

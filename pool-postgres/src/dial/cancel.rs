@@ -7,8 +7,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::Client;
 use tokio_postgres::tls::ChannelBinding;
 
+use super::driver_stream::{DriverStream, NoHandshake};
 use super::tls::{self, Tls};
-use super::wire::{Secured, Wire};
 use super::{Address, Cause};
 use crate::config::TcpOptions;
 
@@ -31,14 +31,14 @@ impl Canceller {
     ) -> Result<Self, Cause> {
         // The driver tells the process id and the key only by writing the request.
         let mut packet = [[0; 4]; 4];
-        let paper = io::Cursor::new(packet.as_flattened_mut());
-        let wire = Wire::new(
-            tokio::io::join(tokio::io::empty(), paper),
+        let output = io::Cursor::new(packet.as_flattened_mut());
+        let stream = DriverStream::new(
+            tokio::io::join(tokio::io::empty(), output),
             ChannelBinding::none(),
         );
         client
             .cancel_token()
-            .cancel_query_raw(wire, Secured)
+            .cancel_query_raw(stream, NoHandshake)
             .await?;
         Ok(Self(Arc::new(Request {
             address: address.clone(),
@@ -67,7 +67,7 @@ impl Request {
         let mut socket = self.address.connect(&TcpOptions::default()).await?;
         if let Some(tls) = &self.tls {
             if !tls::is_offered(&mut socket, tls.direct).await? {
-                return Err(Cause::refusal("the server no longer offers TLS"));
+                return Err(Cause::misconfigured("the server no longer offers TLS"));
             }
             (socket, _) = tls.handshake(socket).await?;
         }

@@ -62,49 +62,49 @@ impl Error for DialError {
 #[derive(Debug)]
 pub(super) enum Cause {
     Io(io::Error),
-    Silent(Duration),
+    TimedOut(Duration),
     Provider(BoxError),
     Handshake(io::Error),
     Driver(tokio_postgres::Error),
     WrongKind(&'static str),
     /// Something that the user has to put right.
-    Refusal(String),
+    Misconfigured(String),
     /// The first way failed, and so did the other that `sslmode` allows.
-    BothWays {
+    BothAttempts {
         first: Box<Cause>,
         then: Box<Cause>,
     },
 }
 
 impl Cause {
-    pub(super) fn refusal(why: impl Into<String>) -> Self {
-        Self::Refusal(why.into())
+    pub(super) fn misconfigured(why: impl Into<String>) -> Self {
+        Self::Misconfigured(why.into())
     }
 
     pub(super) fn is_unreachable(&self) -> bool {
-        matches!(self, Self::Io(_) | Self::Silent(_))
+        matches!(self, Self::Io(_) | Self::TimedOut(_))
     }
 
     pub(super) fn is_permanent(&self) -> bool {
         match self {
-            Self::Io(_) | Self::Silent(_) | Self::Provider(_) | Self::WrongKind(_) => false,
+            Self::Io(_) | Self::TimedOut(_) | Self::Provider(_) | Self::WrongKind(_) => false,
             Self::Handshake(error) => is_tls_refusal(error),
             Self::Driver(error) => match (error.as_db_error(), error.source()) {
-                (Some(said), _) => is_lasting(said),
+                (Some(error), _) => is_permanent_server_error(error),
                 // Under TLS 1.3, the verdict on our certificate comes after the handshake. A cause
                 // other than I/O is the driver's own objection to the login.
                 (None, Some(source)) => source.downcast_ref().is_none_or(is_tls_refusal),
                 (None, None) => false,
             },
-            Self::Refusal(_) => true,
-            Self::BothWays { first, then } => first.is_permanent() && then.is_permanent(),
+            Self::Misconfigured(_) => true,
+            Self::BothAttempts { first, then } => first.is_permanent() && then.is_permanent(),
         }
     }
 
     pub(super) fn as_db_error(&self) -> Option<&DbError> {
         match self {
             Self::Driver(error) => error.as_db_error(),
-            Self::BothWays { first, then } => then.as_db_error().or(first.as_db_error()),
+            Self::BothAttempts { first, then } => then.as_db_error().or(first.as_db_error()),
             _ => None,
         }
     }
@@ -142,8 +142,8 @@ impl Cause {
             Self::Io(error) | Self::Handshake(error) => Some(error),
             Self::Provider(error) => Some(&**error),
             Self::Driver(error) => error.source(),
-            Self::BothWays { then, .. } => then.source(),
-            Self::Silent(_) | Self::WrongKind(_) | Self::Refusal(_) => None,
+            Self::BothAttempts { then, .. } => then.source(),
+            Self::TimedOut(_) | Self::WrongKind(_) | Self::Misconfigured(_) => None,
         }
     }
 }
@@ -169,7 +169,7 @@ fn handshake_advice(error: &io::Error) -> &'static str {
     }
 }
 
-fn is_lasting(said: &DbError) -> bool {
+fn is_permanent_server_error(error: &DbError) -> bool {
     // PgBouncer has one code for everything.
     const POOLER_REFUSALS: &[&str] = &[
         "authentication failed",
@@ -182,14 +182,14 @@ fn is_lasting(said: &DbError) -> bool {
     // feature that the server lacks.
     const CLASSES: &[&str] = &["28", "3D", "42", "22", "55P02", "0A"];
 
-    if *said.code() == SqlState::PROTOCOL_VIOLATION {
+    if *error.code() == SqlState::PROTOCOL_VIOLATION {
         POOLER_REFUSALS
             .iter()
-            .any(|words| said.message().contains(words))
+            .any(|words| error.message().contains(words))
     } else {
         CLASSES
             .iter()
-            .any(|class| said.code().code().starts_with(class))
+            .any(|class| error.code().code().starts_with(class))
     }
 }
 
@@ -209,7 +209,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Io(error) => error.fmt(f),
-            Self::Silent(time) => write!(f, "no answer within {time:.1?}"),
+            Self::TimedOut(time) => write!(f, "no answer within {time:.1?}"),
             Self::Provider(error) => write!(f, "the password provider failed: {error}"),
             Self::Handshake(error) => {
                 write!(
@@ -219,14 +219,16 @@ impl fmt::Display for Cause {
                 )
             }
             Self::Driver(error) => match (error.as_db_error(), error.source()) {
-                (Some(said), _) => write!(f, "{said} (SQLSTATE {})", said.code().code()),
+                (Some(error), _) => write!(f, "{error} (SQLSTATE {})", error.code().code()),
                 (None, Some(source)) => write!(f, "{error}: {source}"),
                 (None, None) => error.fmt(f),
             },
             Self::WrongKind(what) => write!(f, "it {what}, which `target_session_attrs` rules out"),
-            Self::Refusal(why) => f.write_str(why),
-            Self::BothWays { first, then } if first.to_string() == then.to_string() => first.fmt(f),
-            Self::BothWays { first, then } => write!(f, "{first}, and then {then}"),
+            Self::Misconfigured(why) => f.write_str(why),
+            Self::BothAttempts { first, then } if first.to_string() == then.to_string() => {
+                first.fmt(f)
+            }
+            Self::BothAttempts { first, then } => write!(f, "{first}, and then {then}"),
         }
     }
 }

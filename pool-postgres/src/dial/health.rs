@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 /// How long a failure is held against a server.
-const MEMORY: Duration = Duration::from_secs(30);
+const PENALTY_DURATION: Duration = Duration::from_secs(30);
 
 /// What is held against a server, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Mark {
+pub(super) enum Penalty {
     /// It stopped taking writes. This alone does not lapse.
     Demoted,
     /// It is a standby where a primary is wanted, or the like.
@@ -22,44 +22,44 @@ pub(super) enum Mark {
 
 /// Marks only move a server to the back: each is still tried before a connect fails.
 pub(super) struct Health<K> {
-    marks: Mutex<HashMap<K, (Mark, Instant)>>,
+    penalties: Mutex<HashMap<K, (Penalty, Instant)>>,
     shuffle: bool,
 }
 
 impl<K: Clone + Eq + Hash> Health<K> {
     pub(super) fn new(shuffle: bool) -> Self {
         Self {
-            marks: Mutex::default(),
+            penalties: Mutex::default(),
             shuffle,
         }
     }
 
-    pub(super) fn mark(&self, server: &K, mark: Mark) {
-        self.marks
+    pub(super) fn penalize(&self, server: &K, penalty: Penalty) {
+        self.penalties
             .lock()
-            .insert(server.clone(), (mark, Instant::now()));
+            .insert(server.clone(), (penalty, Instant::now()));
     }
 
     /// After a failover, what was known of the other servers is out of date.
     pub(super) fn demote(&self, server: &K) {
-        self.marks
+        self.penalties
             .lock()
-            .retain(|_, (mark, _)| *mark == Mark::Demoted);
-        self.mark(server, Mark::Demoted);
+            .retain(|_, (penalty, _)| *penalty == Penalty::Demoted);
+        self.penalize(server, Penalty::Demoted);
     }
 
     /// Notes that a server gave a session. A demotion stands unless that session takes writes.
     pub(super) fn clear(&self, server: &K, writable: bool) {
-        let mut marks = self.marks.lock();
-        if writable || !matches!(marks.get(server), Some((Mark::Demoted, _))) {
-            marks.remove(server);
+        let mut penalties = self.penalties.lock();
+        if writable || !matches!(penalties.get(server), Some((Penalty::Demoted, _))) {
+            penalties.remove(server);
         }
     }
 
-    pub(super) fn failed_lately(&self, server: &K) -> bool {
+    pub(super) fn failed_recently(&self, server: &K) -> bool {
         matches!(
-            self.marks.lock().get(server),
-            Some((Mark::WrongKind | Mark::Down, _))
+            self.penalties.lock().get(server),
+            Some((Penalty::WrongKind | Penalty::Down, _))
         )
     }
 
@@ -72,9 +72,11 @@ impl<K: Clone + Eq + Hash> Health<K> {
         if self.shuffle {
             fastrand::shuffle(&mut servers);
         }
-        let mut marks = self.marks.lock();
-        marks.retain(|_, (mark, since)| *mark == Mark::Demoted || now - *since < MEMORY);
-        servers.sort_by_key(|server| marks.get(server).copied());
+        let mut penalties = self.penalties.lock();
+        penalties.retain(|_, (penalty, since)| {
+            *penalty == Penalty::Demoted || now - *since < PENALTY_DURATION
+        });
+        servers.sort_by_key(|server| penalties.get(server).copied());
         servers
     }
 }
@@ -87,14 +89,14 @@ mod tests {
     fn failures_lapse_but_a_demotion_lasts_until_the_server_takes_writes() {
         let health = Health::new(false);
         let order = |after| health.order_at(vec!['a', 'b', 'c', 'd'], Instant::now() + after);
-        health.mark(&'a', Mark::Down);
-        health.mark(&'b', Mark::WrongKind);
-        health.mark(&'c', Mark::Demoted);
+        health.penalize(&'a', Penalty::Down);
+        health.penalize(&'b', Penalty::WrongKind);
+        health.penalize(&'c', Penalty::Demoted);
         assert_eq!(order(Duration::ZERO), ['d', 'c', 'b', 'a']);
 
         health.clear(&'c', false);
-        assert_eq!(order(MEMORY), ['a', 'b', 'd', 'c']);
+        assert_eq!(order(PENALTY_DURATION), ['a', 'b', 'd', 'c']);
         health.clear(&'c', true);
-        assert_eq!(order(MEMORY), ['a', 'b', 'c', 'd']);
+        assert_eq!(order(PENALTY_DURATION), ['a', 'b', 'c', 'd']);
     }
 }

@@ -7,14 +7,14 @@ use tokio_postgres::config::{self as driver, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::ChannelBinding;
 
+use super::driver_stream::{Connection, DriverStream, NoHandshake};
 use super::tls::{self, Tls};
-use super::wire::{Connection, Secured, Wire};
-use super::{Address, Canceller, Cause, Dialed, Dialer, Search, Socket, Stream};
+use super::{Address, Canceller, Cause, Dialed, Dialer, Pass, Socket, Stream};
 use crate::config::{Host, PasswordFile, SslMode};
 
 /// One way to log in.
 #[derive(Clone, Copy)]
-struct Way {
+struct LoginMode {
     tls: bool,
     /// Whether the pool's settings go in the startup packet.
     settings: bool,
@@ -26,41 +26,41 @@ impl Dialer {
         &self,
         mut socket: Socket,
         address: &Address,
-        search: &Search<'_, impl Fn(Socket) -> (S, H)>,
+        pass: &Pass<'_, impl Fn(Socket) -> (S, H)>,
     ) -> Result<Dialed<S, H>, Cause> {
         let mode = address
             .tls_name()
-            .map_or(SslMode::Disable, |_| self.profile.tls.mode);
-        let needs_binding = self.profile.tls.channel_binding == driver::ChannelBinding::Require;
-        let mut way = Way {
+            .map_or(SslMode::Disable, |_| self.config.tls.mode);
+        let needs_binding = self.config.tls.channel_binding == driver::ChannelBinding::Require;
+        let mut login = LoginMode {
             tls: mode >= SslMode::Prefer || (mode == SslMode::Allow && needs_binding),
             settings: true,
         };
         let mut first_failure: Option<Cause> = None;
         loop {
-            let tried_tls = way.tls;
-            let cause = match self.attempt(socket, address, &mut way, search).await {
+            let tried_tls = login.tls;
+            let cause = match self.attempt(socket, address, &mut login, pass).await {
                 Ok(dialed) => return Ok(dialed),
                 Err(cause) => cause,
             };
-            let has_other_way = matches!(mode, SslMode::Allow | SslMode::Prefer)
+            let may_switch_tls = matches!(mode, SslMode::Allow | SslMode::Prefer)
                 && !needs_binding
-                && way.tls == tried_tls;
-            if cause.refuses_options() && way.settings && !self.profile.settings.is_empty() {
+                && login.tls == tried_tls;
+            if cause.refuses_options() && login.settings && !self.config.settings.is_empty() {
                 // The session may have them all the same, from `ALTER ROLE`.
-                way.settings = false;
+                login.settings = false;
             } else if let Some(first) = first_failure {
-                return Err(Cause::BothWays {
+                return Err(Cause::BothAttempts {
                     first: first.into(),
                     then: cause.into(),
                 });
-            } else if has_other_way && may_depend_on_tls(&cause) {
-                way.tls = !way.tls;
+            } else if may_switch_tls && may_depend_on_tls(&cause) {
+                login.tls = !login.tls;
                 first_failure = Some(cause);
             } else {
                 return Err(cause);
             }
-            socket = address.connect(&self.profile.tcp).await?;
+            socket = address.connect(&self.config.tcp).await?;
         }
     }
 
@@ -69,15 +69,15 @@ impl Dialer {
         &self,
         mut socket: Socket,
         address: &Address,
-        way: &mut Way,
-        search: &Search<'_, impl Fn(Socket) -> (S, H)>,
+        login: &mut LoginMode,
+        pass: &Pass<'_, impl Fn(Socket) -> (S, H)>,
     ) -> Result<Dialed<S, H>, Cause> {
-        let profile = &self.profile;
-        way.tls = way.tls && tls::is_offered(&mut socket, profile.tls.direct).await?;
+        let config = &self.config;
+        login.tls = login.tls && tls::is_offered(&mut socket, config.tls.direct).await?;
         let tls = match address.tls_name() {
-            Some(name) if way.tls => Some(Tls::load(&profile.tls, name).await?),
-            Some(_) if profile.tls.mode >= SslMode::Require => {
-                return Err(Cause::refusal(
+            Some(name) if login.tls => Some(Tls::load(&config.tls, name).await?),
+            Some(_) if config.tls.mode >= SslMode::Require => {
+                return Err(Cause::misconfigured(
                     "the server does not offer TLS, which `sslmode` requires",
                 ));
             }
@@ -88,26 +88,27 @@ impl Dialer {
             None => (socket, ChannelBinding::none()),
         };
 
-        let password = match search.password {
+        let password = match pass.password {
             Some(password) => Ok(password.clone()),
             None => self.password_on_file(&address.host).await,
         };
-        let config = self.driver_config(password.as_ref().ok(), *way);
-        let (stream, handle) = (search.wrap)(socket);
-        let wire = Wire::new(stream, binding);
-        let (client, mut connection) = match (config.connect_raw(wire, Secured).await, password) {
-            (Ok(session), _) => session,
-            (Err(error), Err(why)) if wants_password(&error) => {
-                return Err(Cause::refusal(format!(
-                    "the server asks for a password, but {why}"
-                )));
-            }
-            (Err(error), _) => return Err(error.into()),
-        };
+        let startup = self.driver_config(password.as_ref().ok(), *login);
+        let (stream, handle) = (pass.wrap)(socket);
+        let stream = DriverStream::new(stream, binding);
+        let (client, mut connection) =
+            match (startup.connect_raw(stream, NoHandshake).await, password) {
+                (Ok(session), _) => session,
+                (Err(error), Err(why)) if wants_password(&error) => {
+                    return Err(Cause::misconfigured(format!(
+                        "the server asks for a password, but {why}"
+                    )));
+                }
+                (Err(error), _) => return Err(error.into()),
+            };
 
         let canceller = Canceller::new(&client, address, tls).await?;
-        let probe = self.probe(&client, canceller.process_id(), search.target, way.settings);
-        let found = alongside(&mut connection, probe).await?;
+        let inspect = self.inspect(&client, canceller.process_id(), pass.target, login.settings);
+        let found = drive_until(&mut connection, inspect).await?;
         Ok(Dialed {
             client,
             connection,
@@ -121,49 +122,49 @@ impl Dialer {
 
     /// The password file's entry for a host, or else why there is none.
     async fn password_on_file(&self, host: &Host) -> Result<Secret, String> {
-        let path = self.profile.password_file.as_ref().ok_or("none is given")?;
+        let path = self.config.password_file.as_ref().ok_or("none is given")?;
         let shown = path.display();
         match PasswordFile::read(path).await {
-            Ok(file) => (file.find(host, &self.profile))
+            Ok(file) => (file.find(host, &self.config))
                 .ok_or_else(|| format!("none is given, and no line of {shown} matches")),
             Err(error) => Err(format!("none is given, and {shown} gives none: {error}")),
         }
     }
 
-    fn driver_config(&self, password: Option<&Secret>, way: Way) -> driver::Config {
-        let profile = &self.profile;
-        let mut config = driver::Config::new();
-        config
-            .user(&profile.user)
-            .dbname(&profile.database)
-            .channel_binding(profile.tls.channel_binding)
-            // The driver then hands the stream straight to `Secured`, and asks the server nothing.
+    fn driver_config(&self, password: Option<&Secret>, login: LoginMode) -> driver::Config {
+        let config = &self.config;
+        let mut startup = driver::Config::new();
+        startup
+            .user(&config.user)
+            .dbname(&config.database)
+            .channel_binding(config.tls.channel_binding)
+            // The driver then hands the stream straight to `NoHandshake`, and asks the server nothing.
             .ssl_mode(driver::SslMode::Require)
             .ssl_negotiation(SslNegotiation::Direct);
         if let Some(password) = password {
-            config.password(password.expose());
+            startup.password(password.expose());
         }
-        if let Some(name) = &profile.application_name {
-            config.application_name(name);
+        if let Some(name) = &config.application_name {
+            startup.application_name(name);
         }
-        let options = if way.settings {
+        let options = if login.settings {
             &self.options
         } else {
-            &profile.options
+            &config.options
         };
         if !options.is_empty() {
-            config.options(options);
+            startup.options(options);
         }
-        config
+        startup
     }
 }
 
 /// Whether the server might take with TLS what it refused without, or the reverse.
 fn may_depend_on_tls(cause: &Cause) -> bool {
     match (cause, cause.as_db_error()) {
-        (_, Some(said)) => {
-            *said.code() == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
-                || said.message().contains("SSL required")
+        (_, Some(error)) => {
+            *error.code() == SqlState::INVALID_AUTHORIZATION_SPECIFICATION
+                || error.message().contains("SSL required")
         }
         // Any other failure of the handshake may be a limit of rustls, where libpq would encrypt.
         (_, None) => cause.is_untrusted_certificate(),
@@ -176,7 +177,7 @@ fn wants_password(error: &tokio_postgres::Error) -> bool {
 }
 
 /// Runs queries on a connection that no task drives yet.
-async fn alongside<S: Stream, T>(
+async fn drive_until<S: Stream, T>(
     connection: &mut Connection<S>,
     queries: impl Future<Output = Result<T, Cause>>,
 ) -> Result<T, Cause> {

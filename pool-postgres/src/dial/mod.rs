@@ -4,23 +4,23 @@
 //! its own between them and the driver.
 
 mod cancel;
+mod driver_stream;
 mod error;
 mod health;
+mod inspect;
 mod login;
-mod probe;
 mod socket;
 #[cfg(test)]
 mod tests;
 mod tls;
 mod user_timeout;
 mod verify;
-mod wire;
 
 pub(crate) use cancel::Canceller;
+pub(crate) use driver_stream::Connection;
 pub use error::DialError;
-pub(crate) use probe::server_limits;
+pub(crate) use inspect::server_limits;
 pub(crate) use socket::{Address, Socket, Stream};
-pub(crate) use wire::Connection;
 
 use std::hash::Hash;
 use std::slice;
@@ -32,9 +32,9 @@ use pool_core::{BoxError, Budget, ConfigError, Limits, Settings};
 use tokio::time::{Instant, timeout};
 use tokio_postgres::Client;
 
-use crate::config::{Host, Pooler, Postgres, Profile, Target};
+use crate::config::{Host, Pooler, Postgres, ResolvedConfig, TargetAttrs};
 use error::Cause;
-use health::{Health, Mark};
+use health::{Health, Penalty};
 
 /// The most that a server takes in a startup packet, less room for the keys.
 const STARTUP_BYTES: usize = 9_900;
@@ -55,7 +55,7 @@ pub(crate) struct Dialed<S, H> {
 
 /// Opens the connections of one pool, and remembers how its hosts have fared.
 pub(crate) struct Dialer {
-    profile: Profile,
+    config: ResolvedConfig,
     /// The startup packet's `options`, with the pool's settings.
     options: String,
     timeout: Duration,
@@ -68,30 +68,30 @@ pub(crate) struct Dialer {
 }
 
 /// What one pass over the hosts looks for.
-struct Search<'a, W> {
-    target: Target,
+struct Pass<'a, W> {
+    target: TargetAttrs,
     password: Option<&'a Secret>,
     wrap: &'a W,
 }
 
 impl Dialer {
     pub(crate) fn new(postgres: &Postgres, settings: &Settings) -> Result<Self, ConfigError> {
-        let mut profile = postgres.profile()?;
+        let mut config = postgres.resolve()?;
         if settings.read_only {
-            profile.settings.set("default_transaction_read_only", "on");
+            config.settings.set("default_transaction_read_only", "on");
             // Every session of this pool is read-only, so only recovery tells the servers apart.
-            profile.target = match profile.target {
-                Target::ReadWrite => Target::Primary,
-                Target::ReadOnly => Target::Standby,
+            config.target = match config.target {
+                TargetAttrs::ReadWrite => TargetAttrs::Primary,
+                TargetAttrs::ReadOnly => TargetAttrs::Standby,
                 other => other,
             };
         }
 
-        let options = profile.settings.after(&profile.options)?;
-        let texts = [&options, &profile.user, &profile.database];
+        let options = config.settings.after(&config.options)?;
+        let texts = [&options, &config.user, &config.database];
         let bytes: usize = texts
             .into_iter()
-            .chain(&profile.application_name)
+            .chain(&config.application_name)
             .map(String::len)
             .sum();
         if bytes > STARTUP_BYTES {
@@ -102,7 +102,7 @@ impl Dialer {
 
         let limit = settings.limits.connect_timeout;
         let timeout = limit.duration().unwrap_or(Duration::MAX);
-        if profile.host_timeout > Some(timeout) && limit != Limits::DEFAULT.connect_timeout {
+        if config.host_timeout > Some(timeout) && limit != Limits::DEFAULT.connect_timeout {
             return Err(ConfigError::new(format!(
                 "`connect_timeout` in the connection string is longer than the pool's `connect_timeout` of {timeout:?}: remove one"
             )));
@@ -114,16 +114,16 @@ impl Dialer {
             timeout: timeout - (timeout / 20).min(Duration::from_millis(50)),
             budget: settings.budget,
             max_size: settings.limits.max_size,
-            hosts: Health::new(profile.shuffle_hosts),
-            addresses: Health::new(profile.shuffle_hosts),
+            hosts: Health::new(config.shuffle_hosts),
+            addresses: Health::new(config.shuffle_hosts),
             limits: Mutex::new(None),
-            profile,
+            config,
         })
     }
 
     /// The configured hosts.
     pub(crate) fn address(&self) -> String {
-        let hosts: Vec<String> = self.profile.hosts.iter().map(Host::to_string).collect();
+        let hosts: Vec<String> = self.config.hosts.iter().map(Host::to_string).collect();
         hosts.join(",")
     }
 
@@ -150,30 +150,30 @@ impl Dialer {
         &self,
         wrap: impl Fn(Socket) -> (S, H),
     ) -> Result<Dialed<S, H>, DialError> {
-        let time = Allowance::new(self.timeout);
+        let time = Deadline::new(self.timeout);
         let mut error = DialError::new();
         let password = match self.password(time).await {
             Ok(password) => password,
             Err(failure) => return Err(error.with(self.address(), Cause::Provider(failure))),
         };
 
-        let passes = match self.profile.target {
-            Target::PreferStandby => &[Target::Standby, Target::Any],
+        let passes = match self.config.target {
+            TargetAttrs::PreferStandby => &[TargetAttrs::Standby, TargetAttrs::Any],
             ref target => slice::from_ref(target),
         };
-        for (pass, &target) in passes.iter().enumerate() {
-            let search = Search {
+        for (number, &target) in passes.iter().enumerate() {
+            let pass = Pass {
                 target,
                 password: password.as_ref(),
                 wrap: &wrap,
             };
-            let is_last_pass = pass + 1 == passes.len();
-            let mut hosts = self.hosts.order(self.profile.hosts.clone());
-            hosts.retain(|host| is_last_pass || !self.hosts.failed_lately(host));
+            let is_last_pass = number + 1 == passes.len();
+            let mut hosts = self.hosts.order(self.config.hosts.clone());
+            hosts.retain(|host| is_last_pass || !self.hosts.failed_recently(host));
             for (index, host) in hosts.iter().enumerate() {
                 let share = time.share(!is_last_pass || index + 1 < hosts.len());
-                let share = share.min(self.profile.host_timeout.unwrap_or(share));
-                let outcome = self.try_host(host, &search, Allowance::new(share)).await;
+                let share = share.min(self.config.host_timeout.unwrap_or(share));
+                let outcome = self.try_host(host, &pass, Deadline::new(share)).await;
                 self.record(&self.hosts, host, &outcome, target);
                 match outcome {
                     Ok(dialed) => return Ok(dialed),
@@ -187,9 +187,9 @@ impl Dialer {
         Err(error)
     }
 
-    async fn password(&self, time: Allowance) -> Result<Option<Secret>, BoxError> {
-        match &self.profile.password {
-            Some(source) => Ok(Some(timeout(time.left(), source.get()).await??)),
+    async fn password(&self, time: Deadline) -> Result<Option<Secret>, BoxError> {
+        match &self.config.password {
+            Some(source) => Ok(Some(timeout(time.remaining(), source.get()).await??)),
             None => Ok(None),
         }
     }
@@ -197,42 +197,42 @@ impl Dialer {
     async fn try_host<S: Stream, H>(
         &self,
         host: &Host,
-        search: &Search<'_, impl Fn(Socket) -> (S, H)>,
-        time: Allowance,
+        pass: &Pass<'_, impl Fn(Socket) -> (S, H)>,
+        time: Deadline,
     ) -> Result<Dialed<S, H>, Cause> {
         let found = time.limit(Address::look_up(host)).await?;
-        self.try_addresses(found, search, time).await
+        self.try_addresses(found, pass, time).await
     }
 
     /// Tries each address of a host, as one name may stand for a whole cluster.
     async fn try_addresses<S: Stream, H>(
         &self,
         found: Vec<Address>,
-        search: &Search<'_, impl Fn(Socket) -> (S, H)>,
-        time: Allowance,
+        pass: &Pass<'_, impl Fn(Socket) -> (S, H)>,
+        time: Deadline,
     ) -> Result<Dialed<S, H>, Cause> {
         let mut addresses = self.addresses.order(found).into_iter().peekable();
-        let mut telling: Option<Cause> = None;
+        let mut best_error: Option<Cause> = None;
         while let Some(address) = addresses.next() {
             // Only reaching an address is hurried: a server that has to wake up may need the rest.
-            let reach = Allowance::new(time.share(addresses.peek().is_some()));
+            let reach = Deadline::new(time.share(addresses.peek().is_some()));
             let attempt = async {
-                let socket = reach.limit(address.connect(&self.profile.tcp)).await?;
-                time.limit(self.log_in(socket, &address, search)).await
+                let socket = reach.limit(address.connect(&self.config.tcp)).await?;
+                time.limit(self.log_in(socket, &address, pass)).await
             };
             let outcome = attempt.await;
-            self.record(&self.addresses, &address, &outcome, search.target);
+            self.record(&self.addresses, &address, &outcome, pass.target);
             match outcome {
-                Err(cause) if !cause.is_permanent() && !time.left().is_zero() => {
+                Err(cause) if !cause.is_permanent() && !time.remaining().is_zero() => {
                     // What a server said tells more than that its other address is unreachable.
-                    if telling.as_ref().is_none_or(Cause::is_unreachable) {
-                        telling = Some(cause);
+                    if best_error.as_ref().is_none_or(Cause::is_unreachable) {
+                        best_error = Some(cause);
                     }
                 }
                 settled => return settled,
             }
         }
-        Err(telling.unwrap_or_else(|| std::io::Error::other("the name has no address").into()))
+        Err(best_error.unwrap_or_else(|| std::io::Error::other("the name has no address").into()))
     }
 
     fn record<K: Clone + Eq + Hash, S, H>(
@@ -240,12 +240,13 @@ impl Dialer {
         health: &Health<K>,
         server: &K,
         outcome: &Result<Dialed<S, H>, Cause>,
-        target: Target,
+        target: TargetAttrs,
     ) {
-        let second_choice = self.profile.target == Target::PreferStandby && target == Target::Any;
+        let second_choice =
+            self.config.target == TargetAttrs::PreferStandby && target == TargetAttrs::Any;
         match outcome {
-            Err(Cause::WrongKind(_)) => health.mark(server, Mark::WrongKind),
-            Err(_) => health.mark(server, Mark::Down),
+            Err(Cause::WrongKind(_)) => health.penalize(server, Penalty::WrongKind),
+            Err(_) => health.penalize(server, Penalty::Down),
             // It keeps its mark until that lapses, and is then asked again whether it is a standby.
             Ok(_) if second_choice => {}
             Ok(dialed) => health.clear(server, dialed.writable),
@@ -255,12 +256,12 @@ impl Dialer {
 
 /// A length of time that is running out.
 #[derive(Clone, Copy)]
-struct Allowance {
+struct Deadline {
     start: Instant,
     length: Duration,
 }
 
-impl Allowance {
+impl Deadline {
     fn new(length: Duration) -> Self {
         Self {
             start: Instant::now(),
@@ -268,7 +269,7 @@ impl Allowance {
         }
     }
 
-    fn left(self) -> Duration {
+    fn remaining(self) -> Duration {
         self.length.saturating_sub(self.start.elapsed())
     }
 
@@ -276,14 +277,14 @@ impl Allowance {
     /// cannot use up theirs, and bounded in case the whole is not.
     fn share(self, others_follow: bool) -> Duration {
         if others_follow {
-            (self.left() / 2).min(Duration::from_secs(30))
+            (self.remaining() / 2).min(Duration::from_secs(30))
         } else {
-            self.left()
+            self.remaining()
         }
     }
 
     async fn limit<T>(self, work: impl Future<Output = Result<T, Cause>>) -> Result<T, Cause> {
-        let outcome = timeout(self.left(), work).await;
-        outcome.unwrap_or(Err(Cause::Silent(self.length)))
+        let outcome = timeout(self.remaining(), work).await;
+        outcome.unwrap_or(Err(Cause::TimedOut(self.length)))
     }
 }

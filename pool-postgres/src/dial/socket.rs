@@ -9,7 +9,7 @@ use tokio::net::{TcpStream, lookup_host};
 
 use super::Cause;
 use super::user_timeout::{LenientStream, set_user_timeout};
-use crate::config::{Host, Place, TcpOptions};
+use crate::config::{Endpoint, Host, TcpOptions};
 
 /// What the driver needs of a stream.
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -33,12 +33,12 @@ impl Address {
             host: host.clone(),
             ip,
         };
-        Ok(match &host.place {
-            Place::Directory(_) => vec![at(None)],
-            Place::Network {
+        Ok(match &host.endpoint {
+            Endpoint::Directory(_) => vec![at(None)],
+            Endpoint::Network {
                 address: Some(ip), ..
             } => vec![at(Some((*ip, host.port).into()))],
-            Place::Network { name, .. } => {
+            Endpoint::Network { name, .. } => {
                 let found = lookup_host((name.as_str(), host.port)).await?;
                 found.map(Some).map(at).collect()
             }
@@ -47,9 +47,9 @@ impl Address {
 
     /// The name that its certificate should have. A Unix socket has none, and never uses TLS.
     pub(super) fn tls_name(&self) -> Option<&str> {
-        match &self.host.place {
-            Place::Network { name, .. } => Some(name),
-            Place::Directory(_) => None,
+        match &self.host.endpoint {
+            Endpoint::Network { name, .. } => Some(name),
+            Endpoint::Directory(_) => None,
         }
     }
 
@@ -70,7 +70,7 @@ impl Address {
                 tokio::net::UnixStream::connect(self.to_string()).await?,
             )),
             #[cfg(not(unix))]
-            None => Err(Cause::refusal("this system has no Unix sockets")),
+            None => Err(Cause::misconfigured("this system has no Unix sockets")),
         }
     }
 }
@@ -124,15 +124,15 @@ mod tests {
         let stream = TcpStream::connect(listener.local_addr().unwrap())
             .await
             .unwrap();
-        let profile = params.parse::<Postgres>().unwrap().profile().unwrap();
-        tune(&stream, &profile.tcp).unwrap();
+        let config = params.parse::<Postgres>().unwrap().resolve().unwrap();
+        tune(&stream, &config.tcp).unwrap();
         let socket = SockRef::from(&stream);
         let probing =
             socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
-        let patience = socket.tcp_keepalive_time().unwrap() + probing;
+        let total = socket.tcp_keepalive_time().unwrap() + probing;
         (
             socket.keepalive().unwrap(),
-            patience.as_secs(),
+            total.as_secs(),
             socket.tcp_user_timeout().unwrap(),
         )
     }

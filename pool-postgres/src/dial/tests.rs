@@ -157,25 +157,25 @@ async fn each_address_of_a_name_is_tried_and_the_most_telling_failure_is_kept() 
     let try_all = async |target, ports: &[u16]| {
         let dialer = dialer(&server.url());
         let at = |port: &u16| Address {
-            host: dialer.profile.hosts[0].clone(),
+            host: dialer.config.hosts[0].clone(),
             ip: Some(([127, 0, 0, 1], *port).into()),
         };
         let password = testkit::postgres::PASSWORD.into();
-        let search = Search {
+        let pass = Pass {
             target,
             password: Some(&password),
             wrap: &|socket| (socket, ()),
         };
         let (found, time) = (
             ports.iter().map(at).collect(),
-            Allowance::new(dialer.timeout),
+            Deadline::new(dialer.timeout),
         );
-        dialer.try_addresses(found, &search, time).await.map(drop)
+        dialer.try_addresses(found, &pass, time).await.map(drop)
     };
     let ports = [closed.port(), server.port(), closed.port()];
-    try_all(Target::Any, &ports).await.unwrap();
+    try_all(TargetAttrs::Any, &ports).await.unwrap();
     assert!(matches!(
-        try_all(Target::Standby, &ports).await,
+        try_all(TargetAttrs::Standby, &ports).await,
         Err(Cause::WrongKind(_))
     ));
 }

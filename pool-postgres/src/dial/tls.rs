@@ -73,7 +73,9 @@ impl Tls {
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match identity(options, &provider).await? {
-            Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
+            Some(identity) => {
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+            }
             None => builder.with_no_client_auth(),
         };
         config.enable_sni = options.sni;
@@ -103,23 +105,23 @@ async fn trust(
     options: &TlsOptions,
     provider: &Arc<CryptoProvider>,
 ) -> Result<Option<Trust>, Cause> {
-    let own: Vec<CertificateDer<'static>> = if options.system_roots {
+    let user_roots: Vec<CertificateDer<'static>> = if options.system_roots {
         Vec::new()
     } else {
         read_pem(&options.roots, "sslrootcert").await?
     };
     let roots = match options.mode {
-        _ if !own.is_empty() => store(own.clone()),
+        _ if !user_roots.is_empty() => store(user_roots.clone()),
         SslMode::VerifyFull => system_roots().await?,
         SslMode::VerifyCa => {
-            return Err(Cause::refusal(
+            return Err(Cause::misconfigured(
                 "`sslmode=verify-ca` needs `sslrootcert`, or ~/.postgresql/root.crt",
             ));
         }
         _ => return Ok(None),
     };
     let revocations = read_pem(&options.revocations, "sslcrl").await?;
-    let trust = Trust::new(roots, own, revocations, provider.clone());
+    let trust = Trust::new(roots, user_roots, revocations, provider.clone());
     trust.map(Some).map_err(unusable("sslrootcert` or `sslcrl"))
 }
 
@@ -129,7 +131,7 @@ async fn system_roots() -> Result<Arc<RootCertStore>, Cause> {
         let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
         let roots = store(found.map_err(io::Error::other)?.certs);
         if roots.is_empty() {
-            return Err(Cause::refusal(
+            return Err(Cause::misconfigured(
                 "this system has no root certificates: install them, or set `sslrootcert`",
             ));
         }
@@ -159,7 +161,7 @@ async fn identity(
     let key = keys
         .into_iter()
         .next()
-        .ok_or_else(|| Cause::refusal("`sslcert` needs `sslkey`"))?;
+        .ok_or_else(|| Cause::misconfigured("`sslcert` needs `sslkey`"))?;
     let key = provider
         .key_provider
         .load_private_key(key)
@@ -178,18 +180,18 @@ async fn read_pem<T: PemObject>(file: &TlsFile, key: &str) -> Result<Vec<T>, Cau
     let path = match file {
         TlsFile::Memory(pem) => {
             let refusal = || format!("cannot use the text given in place of `{key}`: {NOT_PEM}");
-            return parse(pem).ok_or_else(|| Cause::refusal(refusal()));
+            return parse(pem).ok_or_else(|| Cause::misconfigured(refusal()));
         }
         TlsFile::Named(path) => path,
-        TlsFile::Usual(Some(path)) if tokio::fs::metadata(path).await.is_ok() => path,
-        TlsFile::Usual(_) => return Ok(Vec::new()),
+        TlsFile::Default(Some(path)) if tokio::fs::metadata(path).await.is_ok() => path,
+        TlsFile::Default(_) => return Ok(Vec::new()),
     };
     let refuse = |why: &str| {
         // A user who has put the key itself in place of its path must not find it in a log.
         let shown = path
             .to_str()
             .filter(|path| !path.contains("-----") && path.len() < 200);
-        Cause::refusal(format!(
+        Cause::misconfigured(format!(
             "cannot use `{key}` ({}): {why}",
             shown.unwrap_or("not a path")
         ))
@@ -201,5 +203,5 @@ async fn read_pem<T: PemObject>(file: &TlsFile, key: &str) -> Result<Vec<T>, Cau
 }
 
 fn unusable<E: std::fmt::Display>(key: &str) -> impl Fn(E) -> Cause {
-    move |error| Cause::refusal(format!("cannot use `{key}`: {error}"))
+    move |error| Cause::misconfigured(format!("cannot use `{key}`: {error}"))
 }

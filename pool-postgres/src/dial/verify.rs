@@ -26,7 +26,7 @@ use x509_cert::{Certificate, TbsCertificate, Version};
 pub(super) struct Trust {
     chains: Arc<WebPkiServerVerifier>,
     /// The user's own root file. Empty where the roots are the system's.
-    own: Vec<CertificateDer<'static>>,
+    user_roots: Vec<CertificateDer<'static>>,
     has_revocations: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -34,7 +34,7 @@ pub(super) struct Trust {
 impl Trust {
     pub(super) fn new(
         roots: Arc<RootCertStore>,
-        own: Vec<CertificateDer<'static>>,
+        user_roots: Vec<CertificateDer<'static>>,
         revocations: Vec<CertificateRevocationListDer<'static>>,
         provider: Arc<CryptoProvider>,
     ) -> Result<Self, VerifierBuilderError> {
@@ -47,7 +47,7 @@ impl Trust {
             .build()?;
         Ok(Self {
             chains,
-            own,
+            user_roots,
             has_revocations,
             algorithms,
         })
@@ -61,7 +61,8 @@ impl Trust {
         now: UnixTime,
     ) -> Result<(), Error> {
         let fields = parse(certificate)?;
-        if fields.issuer == fields.subject && self.own.iter().any(|root| root == certificate) {
+        if fields.issuer == fields.subject && self.user_roots.iter().any(|root| root == certificate)
+        {
             return check_dates(&fields, now);
         }
         if fields.version == Version::V1 {
@@ -103,7 +104,7 @@ impl Trust {
                     signature,
                 )
         };
-        let mut roots = self.own.iter().filter_map(|root| parse(root).ok());
+        let mut roots = self.user_roots.iter().filter_map(|root| parse(root).ok());
         if self.has_revocations || !roots.any(|root| has_signed(&root)) {
             let text = "the server's certificate is of X.509 version 1, so it must be signed \
                         directly by an authority in the root file, with no revocation list";
@@ -120,9 +121,9 @@ impl Trust {
     ) -> Result<(), Error> {
         // Public authorities do not vouch for a common name, and the check of the chain does not
         // hold it to an authority's name constraints.
-        if !self.own.is_empty()
+        if !self.user_roots.is_empty()
             && has_only_common_name(&parse(certificate)?, name)
-            && self.own.iter().all(is_unconstrained)
+            && self.user_roots.iter().all(is_unconstrained)
             && intermediates.iter().all(is_unconstrained)
         {
             return Ok(());

@@ -18,7 +18,7 @@ pub(super) const DEFAULT_PORT: u16 = 5432;
 
 /// Everything that a connect needs to know.
 #[derive(Default)]
-pub(crate) struct Profile {
+pub(crate) struct ResolvedConfig {
     /// Never empty.
     pub hosts: Vec<Host>,
     pub user: String,
@@ -31,7 +31,7 @@ pub(crate) struct Profile {
     pub settings: SessionSettings,
     /// libpq's `connect_timeout`, which is for each host.
     pub host_timeout: Option<Duration>,
-    pub target: Target,
+    pub target: TargetAttrs,
     pub shuffle_hosts: bool,
     pub pooler: Option<Pooler>,
     pub tcp: TcpOptions,
@@ -41,12 +41,12 @@ pub(crate) struct Profile {
 /// One entry of the host list.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Host {
-    pub place: Place,
+    pub endpoint: Endpoint,
     pub port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Place {
+pub(crate) enum Endpoint {
     /// The name is the one to verify. It is also looked up, unless the address is given.
     Network {
         name: String,
@@ -58,7 +58,7 @@ pub(crate) enum Place {
 
 /// `target_session_attrs`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Target {
+pub(crate) enum TargetAttrs {
     #[default]
     Any,
     ReadWrite,
@@ -122,7 +122,8 @@ pub(crate) struct TlsOptions {
 
 impl Default for TlsOptions {
     fn default() -> Self {
-        let usual = |name: &str| TlsFile::Usual(user_file(&format!(".postgresql/{name}"), name));
+        let default_location =
+            |name: &str| TlsFile::Default(user_file(&format!(".postgresql/{name}"), name));
         Self {
             mode: SslMode::Prefer,
             channel_binding: ChannelBinding::Prefer,
@@ -131,10 +132,10 @@ impl Default for TlsOptions {
             versions: (2, 3),
             system_roots: false,
             send_certificate: true,
-            roots: usual("root.crt"),
-            revocations: usual("root.crl"),
-            certificate: usual("postgresql.crt"),
-            key: usual("postgresql.key"),
+            roots: default_location("root.crt"),
+            revocations: default_location("root.crl"),
+            certificate: default_location("postgresql.crt"),
+            key: default_location("postgresql.key"),
         }
     }
 }
@@ -142,7 +143,7 @@ impl Default for TlsOptions {
 #[derive(Clone)]
 pub(crate) enum TlsFile {
     /// In the user's home, if there is one, and used if it is there.
-    Usual(Option<PathBuf>),
+    Default(Option<PathBuf>),
     /// Named by the user, so it has to be there.
     Named(PathBuf),
     /// The PEM text itself.
@@ -151,46 +152,46 @@ pub(crate) enum TlsFile {
 
 /// A profile while its keys are read, with the three lists that make up its hosts.
 #[derive(Default)]
-struct Draft {
-    profile: Profile,
+struct ConfigBuilder {
+    config: ResolvedConfig,
     names: Vec<String>,
     addresses: Vec<Option<IpAddr>>,
     ports: Vec<u16>,
 }
 
-impl Profile {
+impl ResolvedConfig {
     /// Judges one value by itself.
     pub(super) fn check(key: &str, value: &str) -> Result<(), ConfigError> {
-        Draft::default().apply(key, value)
+        ConfigBuilder::default().apply(key, value)
     }
 
     pub(super) fn read(params: &Params) -> Result<Self, ConfigError> {
-        let mut draft = Draft::default();
+        let mut builder = ConfigBuilder::default();
         for (key, value) in params.iter() {
-            draft.apply(key, value)?;
+            builder.apply(key, value)?;
         }
-        let mut profile = Self {
-            hosts: draft.hosts()?,
-            ..draft.profile
+        let mut config = Self {
+            hosts: builder.hosts()?,
+            ..builder.config
         };
-        if profile.user.is_empty() {
-            profile.user = whoami::username().map_err(|error| {
+        if config.user.is_empty() {
+            config.user = whoami::username().map_err(|error| {
                 ConfigError::new(format!(
                     "no `user` is given, and this process has no user name: {error}"
                 ))
             })?;
         }
-        if profile.database.is_empty() {
-            profile.database.clone_from(&profile.user);
+        if config.database.is_empty() {
+            config.database.clone_from(&config.user);
         }
-        profile.password_file =
-            (profile.password_file).or_else(|| user_file(".pgpass", "pgpass.conf"));
-        if profile.tls.system_roots && !params.has("sslmode") {
-            profile.tls.mode = SslMode::VerifyFull;
+        config.password_file =
+            (config.password_file).or_else(|| user_file(".pgpass", "pgpass.conf"));
+        if config.tls.system_roots && !params.has("sslmode") {
+            config.tls.mode = SslMode::VerifyFull;
         }
-        match profile.tls.contradiction() {
+        match config.tls.contradiction() {
             Some(contradiction) => Err(ConfigError::new(contradiction)),
-            None => Ok(profile),
+            None => Ok(config),
         }
     }
 }
@@ -214,41 +215,41 @@ impl TlsOptions {
     }
 }
 
-impl Draft {
+impl ConfigBuilder {
     fn apply(&mut self, key: &str, text: &str) -> Result<(), ConfigError> {
         let value = Value { key, text };
         if text.contains('\0') {
             return Err(value.expected("text without a NUL character"));
         }
-        let profile = &mut self.profile;
-        let (tcp, tls) = (&mut profile.tcp, &mut profile.tls);
+        let config = &mut self.config;
+        let (tcp, tls) = (&mut config.tcp, &mut config.tls);
         match key {
             "host" => self.names = value.list(Value::host)?,
             "hostaddr" => self.addresses = value.list(Value::address)?,
             "port" => self.ports = value.list(Value::port)?,
-            "user" => profile.user = text.to_owned(),
-            "dbname" => profile.database = text.to_owned(),
-            "password" => profile.password = value.given().map(Password::fixed),
-            "passfile" => profile.password_file = value.given().map(PathBuf::from),
-            "options" => profile.options = text.to_owned(),
+            "user" => config.user = text.to_owned(),
+            "dbname" => config.database = text.to_owned(),
+            "password" => config.password = value.given().map(Password::fixed),
+            "passfile" => config.password_file = value.given().map(PathBuf::from),
+            "options" => config.options = text.to_owned(),
             // Keys come in alphabetical order, so the fallback comes second.
             "application_name" | "fallback_application_name" => {
-                let name = profile.application_name.take();
-                profile.application_name = name.or(value.given().map(str::to_owned));
+                let name = config.application_name.take();
+                config.application_name = name.or(value.given().map(str::to_owned));
             }
             "datestyle" | "geqo" | "timezone" if value.is("default") => {}
-            "datestyle" | "geqo" | "timezone" => profile.settings.set(key, text.trim_ascii()),
+            "datestyle" | "geqo" | "timezone" => config.settings.set(key, text.trim_ascii()),
             // Tools add this to every URL, and a pooler could not pass it on.
             "schema" if text == "public" => {}
-            "schema" => profile.settings.set_search_path([text]),
+            "schema" => config.settings.set_search_path([text]),
 
-            "connect_timeout" => profile.host_timeout = value.duration(Duration::from_secs)?,
-            "target_session_attrs" => profile.target = value.one_of(TARGETS)?,
+            "connect_timeout" => config.host_timeout = value.duration(Duration::from_secs)?,
+            "target_session_attrs" => config.target = value.one_of(TARGETS)?,
             "load_balance_hosts" => {
-                profile.shuffle_hosts = value.one_of(&[("disable", false), ("random", true)])?
+                config.shuffle_hosts = value.one_of(&[("disable", false), ("random", true)])?
             }
-            "pgbouncer" => profile.pooler = value.flag()?.then_some(Pooler::Transaction),
-            "pooler" => profile.pooler = Some(value.one_of(POOLERS)?),
+            "pgbouncer" => config.pooler = value.flag()?.then_some(Pooler::Transaction),
+            "pooler" => config.pooler = Some(value.one_of(POOLERS)?),
 
             "keepalives" => tcp.keepalives = value.flag()?,
             "keepalives_idle" => tcp.idle = value.duration(Duration::from_secs)?,
@@ -306,7 +307,7 @@ impl Draft {
             let name = self.names.get(index).map_or("", String::as_str);
             let port = self.ports.get(index).or(self.ports.first());
             Host {
-                place: Place::new(name, self.addresses.get(index).copied().flatten()),
+                endpoint: Endpoint::new(name, self.addresses.get(index).copied().flatten()),
                 port: port.copied().unwrap_or(DEFAULT_PORT),
             }
         };
@@ -314,10 +315,10 @@ impl Draft {
     }
 }
 
-impl Place {
+impl Endpoint {
     fn new(name: &str, address: Option<IpAddr>) -> Self {
         let name = match (name, address) {
-            ("", None) => return Self::usual(),
+            ("", None) => return Self::default_location(),
             ("", Some(address)) => address.to_string(),
             (name, None) if Path::new(name).has_root() => return Self::Directory(name.into()),
             (name, _) => name.to_owned(),
@@ -326,7 +327,7 @@ impl Place {
     }
 
     /// Where libpq looks when no host is given: its distributions differ.
-    pub(super) fn usual() -> Self {
+    pub(super) fn default_location() -> Self {
         const PACKAGED: &str = "/var/run/postgresql";
         if !cfg!(unix) {
             Self::new("localhost", None)
@@ -341,21 +342,21 @@ impl Place {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let port = self.port;
-        match &self.place {
-            Place::Network { name, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
-            Place::Network { name, .. } => write!(f, "{name}:{port}"),
-            Place::Directory(directory) => write!(f, "{}/.s.PGSQL.{port}", directory.display()),
+        match &self.endpoint {
+            Endpoint::Network { name, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
+            Endpoint::Network { name, .. } => write!(f, "{name}:{port}"),
+            Endpoint::Directory(directory) => write!(f, "{}/.s.PGSQL.{port}", directory.display()),
         }
     }
 }
 
-const TARGETS: &[(&str, Target)] = &[
-    ("any", Target::Any),
-    ("read-write", Target::ReadWrite),
-    ("read-only", Target::ReadOnly),
-    ("primary", Target::Primary),
-    ("standby", Target::Standby),
-    ("prefer-standby", Target::PreferStandby),
+const TARGETS: &[(&str, TargetAttrs)] = &[
+    ("any", TargetAttrs::Any),
+    ("read-write", TargetAttrs::ReadWrite),
+    ("read-only", TargetAttrs::ReadOnly),
+    ("primary", TargetAttrs::Primary),
+    ("standby", TargetAttrs::Standby),
+    ("prefer-standby", TargetAttrs::PreferStandby),
 ];
 
 const SSL_MODES: &[(&str, SslMode)] = &[

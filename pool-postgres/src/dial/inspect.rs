@@ -5,7 +5,7 @@ use tokio_postgres::types::Type;
 use tokio_postgres::{Client, Error};
 
 use super::{Cause, Dialer};
-use crate::config::{Pooler, SessionSettings, Target};
+use crate::config::{Pooler, SessionSettings, TargetAttrs};
 
 const IDENTITY: &str = "SELECT pg_catalog.pg_backend_pid()::int8, pg_catalog.pg_is_in_recovery(), \
     pg_catalog.current_setting('transaction_read_only') = 'off'";
@@ -27,39 +27,39 @@ const LIMITS: &str = "SELECT pg_catalog.current_setting('max_connections')::int8
     FROM pg_catalog.pg_roles, pg_catalog.pg_database \
     WHERE rolname = session_user AND datname = pg_catalog.current_database()";
 
-pub(super) struct Findings {
+pub(super) struct ServerInfo {
     pub pooler: Option<Pooler>,
     pub writable: bool,
 }
 
 impl Dialer {
     /// Takes one round trip, and more only for a budget or for settings behind a pooler.
-    pub(super) async fn probe(
+    pub(super) async fn inspect(
         &self,
         client: &Client,
         process_id: i32,
-        target: Target,
+        target: TargetAttrs,
         sent_settings: bool,
-    ) -> Result<Findings, Cause> {
+    ) -> Result<ServerInfo, Cause> {
         let row = client.query_typed_one(IDENTITY, &[]).await?;
         let (backend, standby, writable): (i64, bool, bool) =
             (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
         match target {
-            Target::ReadWrite if !writable => return Err(Cause::WrongKind("is read-only")),
-            Target::ReadOnly if writable => return Err(Cause::WrongKind("takes writes")),
-            Target::Primary if standby => return Err(Cause::WrongKind("is a standby")),
-            Target::Standby if !standby => return Err(Cause::WrongKind("is not a standby")),
+            TargetAttrs::ReadWrite if !writable => return Err(Cause::WrongKind("is read-only")),
+            TargetAttrs::ReadOnly if writable => return Err(Cause::WrongKind("takes writes")),
+            TargetAttrs::Primary if standby => return Err(Cause::WrongKind("is a standby")),
+            TargetAttrs::Standby if !standby => return Err(Cause::WrongKind("is not a standby")),
             _ => {}
         }
 
         // A pooler makes up a process id, so that cancel requests come to it.
         let detected = backend != i64::from(process_id) || !sent_settings;
-        let pooler = match self.profile.pooler {
+        let pooler = match self.config.pooler {
             Some(Pooler::Session) => detected.then_some(Pooler::Session),
             declared => declared.or(detected.then_some(Pooler::Transaction)),
         };
         if pooler.is_some() {
-            check_in_force(client, &self.profile.settings).await?;
+            check_in_force(client, &self.config.settings).await?;
         }
         // Behind a pooler the fleet's connections are not the server's.
         let limits = match (self.budget, pooler) {
@@ -67,7 +67,7 @@ impl Dialer {
             _ => None,
         };
         *self.limits.lock() = limits;
-        Ok(Findings { pooler, writable })
+        Ok(ServerInfo { pooler, writable })
     }
 }
 
@@ -84,7 +84,7 @@ async fn check_in_force(client: &Client, settings: &SessionSettings) -> Result<(
             _ => text.to_owned(),
         };
         if found.map(plain) != Some(plain(wanted)) {
-            return Err(Cause::refusal(format!(
+            return Err(Cause::misconfigured(format!(
                 "the pooler in front of the server does not pass on the setting `{name}`: give it \
                  the same value with `ALTER ROLE .. SET {name}`, or connect to the server directly"
             )));

@@ -11,16 +11,16 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_postgres::tls::{ChannelBinding, TlsConnect, TlsStream};
 
 /// The driver's half of a session, on the caller's stream.
-pub(crate) type Connection<S> = tokio_postgres::Connection<Wire<S>, Wire<S>>;
+pub(crate) type Connection<S> = tokio_postgres::Connection<DriverStream<S>, DriverStream<S>>;
 
 /// The caller's stream, with the channel binding of any TLS beneath it.
-pub(crate) struct Wire<S> {
+pub(crate) struct DriverStream<S> {
     stream: S,
     /// The driver asks once, and its type cannot be cloned.
     binding: Mutex<Option<ChannelBinding>>,
 }
 
-impl<S> Wire<S> {
+impl<S> DriverStream<S> {
     pub(super) fn new(stream: S, binding: ChannelBinding) -> Self {
         Self {
             stream,
@@ -30,19 +30,19 @@ impl<S> Wire<S> {
 }
 
 /// Stands in for the driver's TLS, as the handshake is already done or not wanted.
-pub(super) struct Secured;
+pub(super) struct NoHandshake;
 
-impl<S: AsyncRead + AsyncWrite + Unpin> TlsConnect<Wire<S>> for Secured {
-    type Stream = Wire<S>;
+impl<S: AsyncRead + AsyncWrite + Unpin> TlsConnect<DriverStream<S>> for NoHandshake {
+    type Stream = DriverStream<S>;
     type Error = Infallible;
-    type Future = Ready<Result<Wire<S>, Infallible>>;
+    type Future = Ready<Result<DriverStream<S>, Infallible>>;
 
-    fn connect(self, wire: Wire<S>) -> Self::Future {
-        ready(Ok(wire))
+    fn connect(self, stream: DriverStream<S>) -> Self::Future {
+        ready(Ok(stream))
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream for Wire<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream for DriverStream<S> {
     fn channel_binding(&self) -> ChannelBinding {
         self.binding
             .lock()
@@ -51,7 +51,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TlsStream for Wire<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for DriverStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -61,7 +61,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for DriverStream<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
