@@ -28,6 +28,7 @@ use params::Params;
 
 /// How a pooler such as PgBouncer, between this pool and the server, hands out server sessions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Pooler {
     /// Each transaction may run on another session.
     Transaction,
@@ -216,7 +217,7 @@ impl Postgres {
         self
     }
 
-    /// Fills the gaps from the service file and the environment, and checks the whole.
+    /// Fills in what is missing from the service file and the environment, and checks the result.
     pub(crate) fn resolve(&self) -> Result<ResolvedConfig, ConfigError> {
         let mut params = self.params.with_defaults()?;
         if self.root_certificates.is_some() {

@@ -58,9 +58,9 @@ const KEYS: &[(&str, Option<&str>)] = &[
     ("tcp_user_timeout", None),
     ("timezone", Some("PGTZ")),
     ("user", Some("PGUSER")),
-    // Ours.
+    // This key is our own.
     ("pooler", None),
-    // Those that hosted services add for other drivers.
+    // Hosted services add these keys for other drivers.
     ("pgbouncer", None),
     ("schema", None),
     ("supa", None),
@@ -122,7 +122,7 @@ impl Params {
         }
     }
 
-    /// These, over the service's, over the environment's.
+    /// Fills the missing keys from the service file, and then from the environment.
     pub(super) fn with_defaults(&self) -> Result<Self, ConfigError> {
         let service = (self.0.get("service").cloned()).or(variable("PGSERVICE")?);
         let mut all = match service.as_deref().map(str::trim_ascii) {

@@ -142,15 +142,15 @@ impl Default for TlsOptions {
 
 #[derive(Clone)]
 pub(crate) enum TlsFile {
-    /// In the user's home, if there is one, and used if it is there.
+    /// The default path in the user's home, if there is a home. The file may be missing.
     Default(Option<PathBuf>),
-    /// Named by the user, so it has to be there.
+    /// A path that the user gave. The file must exist.
     Named(PathBuf),
     /// The PEM text itself.
     Memory(Arc<[u8]>),
 }
 
-/// A profile while its keys are read, with the three lists that make up its hosts.
+/// A configuration while its keys are being read, with the three lists that make up its hosts.
 #[derive(Default)]
 struct ConfigBuilder {
     config: ResolvedConfig,
@@ -160,7 +160,7 @@ struct ConfigBuilder {
 }
 
 impl ResolvedConfig {
-    /// Judges one value by itself.
+    /// Checks one value, without regard to the other keys.
     pub(super) fn check(key: &str, value: &str) -> Result<(), ConfigError> {
         ConfigBuilder::default().apply(key, value)
     }
@@ -277,7 +277,7 @@ impl ConfigBuilder {
             "sslcert" => value.name_file(&mut tls.certificate),
             "sslkey" => value.name_file(&mut tls.key),
 
-            // What cannot be done is refused, above all where it would have been a protection.
+            // An unsupported value is refused, because ignoring it could remove a protection.
             "gssencmode" => value.one_of(&[("disable", ()), ("prefer", ())])?,
             "min_protocol_version" => value.one_of(&[("3.0", ())])?,
             "replication" if value.flag().is_ok_and(|on| !on) => {}
@@ -326,7 +326,8 @@ impl Endpoint {
         Self::Network { name, address }
     }
 
-    /// Where libpq looks when no host is given: its distributions differ.
+    /// Where libpq looks when no host is given. Debian and Red Hat build it with the first
+    /// directory.
     pub(super) fn default_location() -> Self {
         const PACKAGED: &str = "/var/run/postgresql";
         if !cfg!(unix) {

@@ -42,7 +42,7 @@ fn parse_url(url: &str) -> Result<Pairs, ConfigError> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (authority, database) = location.split_once('/').unwrap_or((location, ""));
-    // In each case libpq would take part of a password for a name, which errors then show.
+    // In each of these cases libpq would read part of a password as a name, which errors then show.
     let is_stray = |text: &str| text.contains('@') && !is_parameter(text);
     if location.contains('@')
         || login.split('?').skip(1).any(is_parameter)

@@ -42,7 +42,7 @@ impl<'a> Value<'a> {
         self.one_of(&[yes, no].concat())
     }
 
-    /// A number, where zero or less stands for none.
+    /// A number, or `None` for zero or less.
     pub(super) fn positive(self) -> Result<Option<u32>, ConfigError> {
         match self.text.trim_ascii().parse::<i32>() {
             Ok(number) => Ok((number > 0).then_some(number.unsigned_abs())),
@@ -84,7 +84,7 @@ impl<'a> Value<'a> {
             .strip_prefix('[')
             .and_then(|it| it.strip_suffix(']'));
         let host = bracketed.unwrap_or(self.text);
-        // One colon is a port, where more are IPv6.
+        // A single colon would be followed by a port. Several make an IPv6 address.
         let is_name = !host.contains(['@', '/', '=']) && host.matches(':').count() != 1;
         if is_name || std::path::Path::new(host).has_root() {
             Ok(host.to_owned())

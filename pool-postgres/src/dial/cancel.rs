@@ -29,7 +29,8 @@ impl Canceller {
         address: &Address,
         tls: Option<Tls>,
     ) -> Result<Self, Cause> {
-        // The driver tells the process id and the key only by writing the request.
+        // The driver has no accessor for the process id or the key, so it is made to write its
+        // cancel request into a buffer.
         let mut packet = [[0; 4]; 4];
         let output = io::Cursor::new(packet.as_flattened_mut());
         let stream = DriverStream::new(
@@ -52,8 +53,8 @@ impl Canceller {
         i32::from_be_bytes(self.0.packet[2])
     }
 
-    /// Sends the request on a socket of its own, and waits until the server hangs up. By then a
-    /// real server has signalled the session, which a pooler need not have. It has no deadline.
+    /// Sends the request on a new socket, and waits until the server closes it. By then a real
+    /// server has signalled the session, though a pooler may not have. The caller sets the timeout.
     pub(crate) async fn cancel(&self) -> io::Result<()> {
         self.0.send().await.map_err(|cause| match cause {
             Cause::Io(error) => error,

@@ -1,4 +1,4 @@
-//! The stream as the driver sees it.
+//! Hands the driver a stream on which TLS has already been negotiated.
 
 use std::convert::Infallible;
 use std::future::{Ready, ready};
@@ -16,7 +16,7 @@ pub(crate) type Connection<S> = tokio_postgres::Connection<DriverStream<S>, Driv
 /// The caller's stream, with the channel binding of any TLS beneath it.
 pub(crate) struct DriverStream<S> {
     stream: S,
-    /// The driver asks once, and its type cannot be cloned.
+    /// The driver asks for it once. It is taken out then, because it cannot be cloned.
     binding: Mutex<Option<ChannelBinding>>,
 }
 
@@ -29,7 +29,7 @@ impl<S> DriverStream<S> {
     }
 }
 
-/// Stands in for the driver's TLS, as the handshake is already done or not wanted.
+/// A TLS connector that does nothing, since the handshake is already done or not wanted.
 pub(super) struct NoHandshake;
 
 impl<S: AsyncRead + AsyncWrite + Unpin> TlsConnect<DriverStream<S>> for NoHandshake {

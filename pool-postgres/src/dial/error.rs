@@ -8,7 +8,7 @@ use pool_core::BoxError;
 use rustls::CertificateError;
 use tokio_postgres::error::{DbError, SqlState};
 
-/// A connect that failed. It says what became of each host that was tried.
+/// A failed connect. Its text gives the error of each host that was tried.
 #[derive(Debug)]
 pub struct DialError {
     failures: Vec<(String, Cause)>,
@@ -20,7 +20,7 @@ impl DialError {
         self.causes().any(Cause::is_permanent)
     }
 
-    /// What the last server to answer said, if one did.
+    /// The error from the last server that answered, if any did.
     pub fn as_db_error(&self) -> Option<&DbError> {
         self.causes().rev().find_map(Cause::as_db_error)
     }
@@ -52,13 +52,17 @@ impl fmt::Display for DialError {
     }
 }
 
+/// The text covers every host, so only an error of the user's own password provider is the source.
 impl Error for DialError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.causes().next_back()?.source()
+        match self.causes().next_back()? {
+            Cause::Provider(error) => Some(&**error),
+            _ => None,
+        }
     }
 }
 
-/// Why one server gave no session.
+/// Why the connect to one server failed.
 #[derive(Debug)]
 pub(super) enum Cause {
     Io(io::Error),
@@ -67,9 +71,9 @@ pub(super) enum Cause {
     Handshake(io::Error),
     Driver(tokio_postgres::Error),
     WrongKind(&'static str),
-    /// Something that the user has to put right.
+    /// A fault that only a change of configuration can fix.
     Misconfigured(String),
-    /// The first way failed, and so did the other that `sslmode` allows.
+    /// The login failed both with and without TLS.
     BothAttempts {
         first: Box<Cause>,
         then: Box<Cause>,
@@ -91,8 +95,8 @@ impl Cause {
             Self::Handshake(error) => is_tls_refusal(error),
             Self::Driver(error) => match (error.as_db_error(), error.source()) {
                 (Some(error), _) => is_permanent_server_error(error),
-                // Under TLS 1.3, the verdict on our certificate comes after the handshake. A cause
-                // other than I/O is the driver's own objection to the login.
+                // Under TLS 1.3, the server rejects a client certificate only after the handshake.
+                // A source other than I/O means that the driver itself refused the login.
                 (None, Some(source)) => source.downcast_ref().is_none_or(is_tls_refusal),
                 (None, None) => false,
             },
@@ -136,16 +140,6 @@ impl Cause {
             ))
         )
     }
-
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        match self {
-            Self::Io(error) | Self::Handshake(error) => Some(error),
-            Self::Provider(error) => Some(&**error),
-            Self::Driver(error) => error.source(),
-            Self::BothAttempts { then, .. } => then.source(),
-            Self::TimedOut(_) | Self::WrongKind(_) | Self::Misconfigured(_) => None,
-        }
-    }
 }
 
 const NO_OPTIONS: &str = "unsupported startup parameter";
@@ -170,7 +164,7 @@ fn handshake_advice(error: &io::Error) -> &'static str {
 }
 
 fn is_permanent_server_error(error: &DbError) -> bool {
-    // PgBouncer has one code for everything.
+    // PgBouncer reports every error as a protocol violation, so only its text tells them apart.
     const POOLER_REFUSALS: &[&str] = &[
         "authentication failed",
         "no such database",
@@ -210,7 +204,7 @@ impl fmt::Display for Cause {
         match self {
             Self::Io(error) => error.fmt(f),
             Self::TimedOut(time) => write!(f, "no answer within {time:.1?}"),
-            Self::Provider(error) => write!(f, "the password provider failed: {error}"),
+            Self::Provider(_) => f.write_str("the password provider failed"),
             Self::Handshake(error) => {
                 write!(
                     f,

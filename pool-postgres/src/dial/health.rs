@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// How long a failure is held against a server.
+/// How long a server that failed is tried after the others.
 const PENALTY_DURATION: Duration = Duration::from_secs(30);
 
-/// What is held against a server, from least to most.
+/// Why a server is tried after others, from the mildest reason to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Penalty {
-    /// It stopped taking writes. This alone does not lapse.
+    /// It stopped accepting writes. This is the only penalty that does not expire.
     Demoted,
     /// It is a standby where a primary is wanted, or the like.
     WrongKind,
-    /// It gave no session.
+    /// The connect failed.
     Down,
 }
 
-/// Marks only move a server to the back: each is still tried before a connect fails.
+/// Orders servers by their recent failures. Every server is still tried before a connect fails.
 pub(super) struct Health<K> {
     penalties: Mutex<HashMap<K, (Penalty, Instant)>>,
     shuffle: bool,
@@ -40,7 +40,8 @@ impl<K: Clone + Eq + Hash> Health<K> {
             .insert(server.clone(), (penalty, Instant::now()));
     }
 
-    /// After a failover, what was known of the other servers is out of date.
+    /// Records a failover. That makes the failures of the other servers out of date, so they are
+    /// forgotten.
     pub(super) fn demote(&self, server: &K) {
         self.penalties
             .lock()
@@ -48,7 +49,7 @@ impl<K: Clone + Eq + Hash> Health<K> {
         self.penalize(server, Penalty::Demoted);
     }
 
-    /// Notes that a server gave a session. A demotion stands unless that session takes writes.
+    /// Records a successful connect. A demoted server stays demoted unless it accepts writes again.
     pub(super) fn clear(&self, server: &K, writable: bool) {
         let mut penalties = self.penalties.lock();
         if writable || !matches!(penalties.get(server), Some((Penalty::Demoted, _))) {
@@ -63,7 +64,7 @@ impl<K: Clone + Eq + Hash> Health<K> {
         )
     }
 
-    /// Those without a mark come first, and among equals the one that was marked longest ago.
+    /// Puts servers without a penalty first. Among equal penalties, the oldest comes first.
     pub(super) fn order(&self, servers: Vec<K>) -> Vec<K> {
         self.order_at(servers, Instant::now())
     }

@@ -1,4 +1,4 @@
-//! What a new session is asked before the pool takes it.
+//! Inspects a new session: the kind of server, whether a pooler is in front, and its limits.
 
 use pool_core::adapter::ServerLimits;
 use tokio_postgres::types::Type;
@@ -10,12 +10,13 @@ use crate::config::{Pooler, SessionSettings, TargetAttrs};
 const IDENTITY: &str = "SELECT pg_catalog.pg_backend_pid()::int8, pg_catalog.pg_is_in_recovery(), \
     pg_catalog.current_setting('transaction_read_only') = 'off'";
 
-/// Setting a value, for this statement only, has the server spell it as `current_setting` does.
+/// `set_config` returns the wanted value in the spelling of `current_setting`, so that the two can
+/// be compared. The change lasts only for this statement.
 const IN_FORCE: &str =
     "SELECT pg_catalog.current_setting($1, true), pg_catalog.set_config($1, $2, true)";
 
-/// Limits of roles and databases do not bind a superuser. Others may not see a session's type, but
-/// only those of clients have both a user and a database.
+/// The limits of roles and databases do not apply to a superuser. Other users may not see
+/// `backend_type`, but only client sessions have both a user and a database.
 const LIMITS: &str = "SELECT pg_catalog.current_setting('max_connections')::int8, \
     pg_catalog.current_setting('superuser_reserved_connections')::int8 \
         + coalesce(pg_catalog.current_setting('reserved_connections', true)::int8, 0), \
@@ -71,7 +72,7 @@ impl Dialer {
     }
 }
 
-/// A pooler may drop the startup packet's settings without a word.
+/// Checks that the settings are in force, because a pooler may silently drop them at login.
 async fn check_in_force(client: &Client, settings: &SessionSettings) -> Result<(), Cause> {
     for (name, value) in settings.iter() {
         let row = client

@@ -1,4 +1,4 @@
-//! From a socket to a session.
+//! Negotiates TLS and logs in on a connected socket.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use super::tls::{self, Tls};
 use super::{Address, Canceller, Cause, Dialed, Dialer, Pass, Socket, Stream};
 use crate::config::{Host, PasswordFile, SslMode};
 
-/// One way to log in.
+/// The options of one login attempt.
 #[derive(Clone, Copy)]
 struct LoginMode {
     tls: bool,
@@ -21,7 +21,8 @@ struct LoginMode {
 }
 
 impl Dialer {
-    /// Logs in, a second time where `sslmode` or a pooler calls for another way.
+    /// Logs in. If that fails, it tries again with TLS switched where `sslmode` allows, or without
+    /// the startup settings if a pooler refuses them.
     pub(super) async fn log_in<S: Stream, H>(
         &self,
         mut socket: Socket,
@@ -47,7 +48,7 @@ impl Dialer {
                 && !needs_binding
                 && login.tls == tried_tls;
             if cause.refuses_options() && login.settings && !self.config.settings.is_empty() {
-                // The session may have them all the same, from `ALTER ROLE`.
+                // The session may still get the settings from `ALTER ROLE`, which is checked later.
                 login.settings = false;
             } else if let Some(first) = first_failure {
                 return Err(Cause::BothAttempts {
@@ -64,7 +65,7 @@ impl Dialer {
         }
     }
 
-    /// Turns `way.tls` off if the server has none to offer.
+    /// Makes one attempt. It turns `login.tls` off if the server does not offer TLS.
     async fn attempt<S: Stream, H>(
         &self,
         mut socket: Socket,
@@ -159,7 +160,7 @@ impl Dialer {
     }
 }
 
-/// Whether the server might take with TLS what it refused without, or the reverse.
+/// Whether a login that failed with TLS might succeed without it, or the reverse.
 fn may_depend_on_tls(cause: &Cause) -> bool {
     match (cause, cause.as_db_error()) {
         (_, Some(error)) => {
@@ -171,7 +172,7 @@ fn may_depend_on_tls(cause: &Cause) -> bool {
     }
 }
 
-/// The driver gives this only in words.
+/// The driver has no error kind for a missing password, so its text is compared.
 fn wants_password(error: &tokio_postgres::Error) -> bool {
     std::error::Error::source(error).is_some_and(|why| why.to_string() == "password missing")
 }

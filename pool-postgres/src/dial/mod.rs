@@ -44,7 +44,7 @@ pub(crate) struct Dialed<S, H> {
     pub client: Client,
     /// The client works only while this is polled.
     pub connection: Connection<S>,
-    /// What came with the stream.
+    /// The second value that `wrap` returned.
     pub handle: H,
     pub address: Address,
     pub canceller: Canceller,
@@ -53,7 +53,7 @@ pub(crate) struct Dialed<S, H> {
     pub writable: bool,
 }
 
-/// Opens the connections of one pool, and remembers how its hosts have fared.
+/// Opens the connections of one pool, and remembers which hosts have failed.
 pub(crate) struct Dialer {
     config: ResolvedConfig,
     /// The startup packet's `options`, with the pool's settings.
@@ -63,11 +63,11 @@ pub(crate) struct Dialer {
     max_size: usize,
     hosts: Health<Host>,
     addresses: Health<Address>,
-    /// As of the latest connect, if there is a budget to check.
+    /// The server's limits at the latest connect, if there is a budget to check.
     limits: Mutex<Option<ServerLimits>>,
 }
 
-/// What one pass over the hosts looks for.
+/// The parameters of one pass over the host list. Only `prefer-standby` makes two passes.
 struct Pass<'a, W> {
     target: TargetAttrs,
     password: Option<&'a Secret>,
@@ -110,7 +110,7 @@ impl Dialer {
 
         Ok(Self {
             options,
-            // Giving up just before the pool does lets the error say what became of each host.
+            // Timing out just before the pool does lets the error give each host's failure.
             timeout: timeout - (timeout / 20).min(Duration::from_millis(50)),
             budget: settings.budget,
             max_size: settings.limits.max_size,
@@ -214,7 +214,8 @@ impl Dialer {
         let mut addresses = self.addresses.order(found).into_iter().peekable();
         let mut best_error: Option<Cause> = None;
         while let Some(address) = addresses.next() {
-            // Only reaching an address is hurried: a server that has to wake up may need the rest.
+            // Only the TCP connect is limited to a share of the time. The login gets all the rest,
+            // because a serverless database may have to start first.
             let reach = Deadline::new(time.share(addresses.peek().is_some()));
             let attempt = async {
                 let socket = reach.limit(address.connect(&self.config.tcp)).await?;
@@ -224,7 +225,7 @@ impl Dialer {
             self.record(&self.addresses, &address, &outcome, pass.target);
             match outcome {
                 Err(cause) if !cause.is_permanent() && !time.remaining().is_zero() => {
-                    // What a server said tells more than that its other address is unreachable.
+                    // A server's own error is more useful than that another address is unreachable.
                     if best_error.as_ref().is_none_or(Cause::is_unreachable) {
                         best_error = Some(cause);
                     }
@@ -247,14 +248,15 @@ impl Dialer {
         match outcome {
             Err(Cause::WrongKind(_)) => health.penalize(server, Penalty::WrongKind),
             Err(_) => health.penalize(server, Penalty::Down),
-            // It keeps its mark until that lapses, and is then asked again whether it is a standby.
+            // A primary that was only the second choice keeps its penalty. When that expires, it is
+            // asked again whether it is a standby.
             Ok(_) if second_choice => {}
             Ok(dialed) => health.clear(server, dialed.writable),
         }
     }
 }
 
-/// A length of time that is running out.
+/// A time limit that began at a known moment. Unlike an `Instant`, it can be unlimited.
 #[derive(Clone, Copy)]
 struct Deadline {
     start: Instant,
@@ -273,8 +275,8 @@ impl Deadline {
         self.length.saturating_sub(self.start.elapsed())
     }
 
-    /// The time for one try. It is half of what is left if others are to follow, so that silence
-    /// cannot use up theirs, and bounded in case the whole is not.
+    /// The time for one attempt. If others follow, it is half of what remains and at most 30
+    /// seconds, so that a silent host leaves time for them.
     fn share(self, others_follow: bool) -> Duration {
         if others_follow {
             (self.remaining() / 2).min(Duration::from_secs(30))

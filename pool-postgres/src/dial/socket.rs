@@ -11,7 +11,7 @@ use super::Cause;
 use super::user_timeout::{LenientStream, set_user_timeout};
 use crate::config::{Endpoint, Host, TcpOptions};
 
-/// What the driver needs of a stream.
+/// A byte stream that the driver can use.
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
@@ -23,7 +23,7 @@ pub(crate) type Socket = Box<dyn Stream>;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
     pub(super) host: Host,
-    /// None for a Unix socket.
+    /// `None` for a Unix socket.
     pub(super) ip: Option<SocketAddr>,
 }
 

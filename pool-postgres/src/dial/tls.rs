@@ -27,7 +27,7 @@ pub(super) async fn is_offered(socket: &mut Socket, direct: bool) -> Result<bool
         return Ok(true);
     }
     socket.write_all(&SSL_REQUEST).await?;
-    // One byte and no more: whatever follows must go through the handshake.
+    // Exactly one byte is read. Anything buffered after it would bypass the encryption.
     let answer = socket.read_u8().await.map_err(|error| match error.kind() {
         io::ErrorKind::UnexpectedEof => io::Error::new(error.kind(), "connection closed"),
         _ => error,
@@ -51,7 +51,7 @@ pub(super) struct Tls {
 impl Tls {
     /// Reads the files anew, so that renewed certificates need no restart.
     pub(super) async fn load(options: &TlsOptions, name: &str) -> Result<Self, Cause> {
-        // Named, as the default provider depends on which features other crates turn on.
+        // The provider is named, because the default one depends on the features of other crates.
         #[allow(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but is far lighter to build"
@@ -99,8 +99,8 @@ impl Tls {
     }
 }
 
-/// Whom to trust, or none where any certificate will do. As in libpq, a root file turns the check
-/// on in every mode.
+/// The trusted authorities, or `None` if any certificate is accepted. As in libpq, a root file
+/// turns verification on in every mode.
 async fn trust(
     options: &TlsOptions,
     provider: &Arc<CryptoProvider>,
@@ -166,11 +166,12 @@ async fn identity(
         .key_provider
         .load_private_key(key)
         .map_err(unusable("sslkey"))?;
-    // Unchecked against the key, as that check refuses the version 1 certificates that servers take.
+    // The certificate is not checked against the key, because rustls cannot parse one of version 1,
+    // which servers accept.
     Ok(Some(CertifiedKey::new(chain, key)))
 }
 
-/// The items of one kind in a file. There are none only if it is a usual file that is not there.
+/// Reads the items of one kind. The list is empty only if a default file does not exist.
 async fn read_pem<T: PemObject>(file: &TlsFile, key: &str) -> Result<Vec<T>, Cause> {
     const NOT_PEM: &str = "it does not hold what is needed, as unencrypted PEM";
     let parse = |bytes: &[u8]| {

@@ -1,4 +1,4 @@
-//! Judging a server's certificate.
+//! Verifies a server's certificate.
 //!
 //! rustls keeps to the rules of the web. Database servers often have certificates that libpq takes
 //! and the web does not: self-signed, of version 1, or with the host only in the common name.
@@ -72,7 +72,7 @@ impl Trust {
             .chains
             .verify_server_cert(certificate, intermediates, name, &[], now)
         {
-            // The name is the last thing that it checks.
+            // rustls checks the name last, so these errors mean that the chain is valid.
             Ok(_)
             | Err(Error::InvalidCertificate(
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
@@ -134,7 +134,7 @@ impl Trust {
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    /// Without it any certificate will do, though the server must still hold its key.
+    /// If this is `None`, any certificate is accepted, though the server must still hold its key.
     pub trust: Option<Trust>,
     pub check_name: bool,
     pub algorithms: WebPkiSupportedAlgorithms,
