@@ -10,6 +10,7 @@ mod place;
 mod pool_option;
 mod server_limits;
 mod source;
+mod unquote;
 
 pub use crate::runtime::Timer;
 pub use crate::runtime::runner::WorkerPool;
@@ -22,6 +23,7 @@ pub use place::{CallError, Held, Place};
 pub use pool_option::refuse_pool_option;
 pub use server_limits::{OverBudget, ServerLimits};
 pub use source::{AnyLoan, AnyPool, Origin, Source};
+pub use unquote::unquote;
 
 /// [`acquire`](crate::Lender::acquire) on behalf of the user's call at `site`, for use inside a
 /// future, where `#[track_caller]` no longer sees that call.

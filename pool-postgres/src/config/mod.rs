@@ -8,7 +8,6 @@ mod password_file;
 mod resolved;
 mod session;
 mod syntax;
-mod unquote;
 mod value;
 
 pub(crate) use password_file::PasswordFile;

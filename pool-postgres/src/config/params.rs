@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fmt, fs, io};
 
 use pool_core::ConfigError;
-use pool_core::adapter::{Secret, refuse_pool_option};
+use pool_core::adapter::{Secret, refuse_pool_option, unquote};
 
-use super::unquote::unquote;
 use super::{ResolvedConfig, user_file};
 
 /// Each key, and the variable that stands in for it.

@@ -4,9 +4,9 @@
 
 use percent_encoding::percent_decode_str;
 use pool_core::ConfigError;
+use pool_core::adapter::unquote;
 
 use super::params;
-use super::unquote::unquote;
 
 type Pairs = Vec<(String, String)>;
 

@@ -5,6 +5,11 @@
 ///
 /// A shell removes the quotes of `DATABASE_URL="postgres://db/shop"`, but Docker's `--env-file` and
 /// other loaders keep them.
+///
+/// ```
+/// # use pool_core::adapter::unquote;
+/// assert_eq!(unquote(" \"postgres://db/shop\"\r\n"), "postgres://db/shop");
+/// ```
 pub fn unquote(text: &str) -> &str {
     const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”')];
     let text = text.trim_start_matches('\u{feff}').trim();
