@@ -140,7 +140,23 @@ impl Connection {
         {
             return Ok(());
         }
-        // The rollback is not sent yet, because a cancel request could hit it.
+        self.cancel_all().await
+    }
+
+    /// Stops what the last borrower left running, and rolls back its transaction.
+    pub(crate) async fn abort_work(&self) -> Result<(), Error> {
+        if !self.borrower.left_nothing() {
+            self.cancel_all().await?;
+        }
+        if self.in_transaction() {
+            self.batch("ROLLBACK").await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until all that was sent has ended, and cancels what is slow to end. Only a ping is sent
+    /// meanwhile, because a cancel request could hit anything else.
+    async fn cancel_all(&self) -> Result<(), Error> {
         let mut ping = pin!(self.ping());
         while !self.cancel_until(&mut ping).await? {}
         Ok(())

@@ -217,6 +217,10 @@ impl Connector for Postgres {
         connection.ping().await
     }
 
+    async fn abort_work(&self, connection: &mut Connection) -> Result<(), Error> {
+        connection.abort_work().await
+    }
+
     /// The session's reset is already queued. This waits out what the borrower left behind.
     async fn reset(&self, connection: &mut Connection) -> Result<(), Error> {
         connection.settle().await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinjam::postgres::{Error, SqlState};
+use pinjam::postgres::{Connection, Error, SqlState};
 use pinjam::prelude::*;
 use testkit::postgres::is_cancel_request;
 use testkit::{Arrivals, wait_until};
@@ -202,4 +202,28 @@ async fn the_slot_is_kept_while_a_cancel_cannot_be_sent() {
     tokio::time::sleep(Duration::from_secs(3)).await;
     proxy.set_arrivals(Arrivals::Forward);
     assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 0);
+}
+
+#[tokio::test]
+async fn abandoned_work_is_stopped_and_rolled_back_before_a_reset_hook_runs() {
+    let database = Database::with_table();
+    let db = crate::builder(database.connector(), 1)
+        .reset_async(async |conn: &mut Connection| {
+            let log = "insert into t select coalesce(max(id), 0) + 1 from t";
+            conn.batch_execute(log).await
+        })
+        .build()
+        .unwrap();
+    for sql in [
+        SLEEP,
+        "begin; insert into t values (100); select pg_sleep(600)",
+    ] {
+        let runs_it = format!("{SLEEPING} and query = '{sql}'");
+        abandon_when(db.batch_execute(sql), || database.sessions(&runs_it) == 1).await;
+    }
+    let next = tokio::time::timeout(crate::PATIENCE / 3, ids(&db)).await;
+    assert_eq!(
+        next.expect("the hook does not wait for the statement"),
+        [1, 2]
+    );
 }
