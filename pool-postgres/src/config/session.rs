@@ -22,6 +22,36 @@ impl SessionSettings {
         self.set("search_path", quoted.join(", "));
     }
 
+    /// The settings in libpq's `options`, which are written `-c name=value` or `--name=value`.
+    pub(crate) fn from_options(options: &str) -> Self {
+        let mut words = vec![String::new()];
+        let mut characters = options.chars();
+        while let Some(character) = characters.next() {
+            let word = words.last_mut().expect("there is always a word");
+            match character {
+                '\\' => word.extend(characters.next()),
+                space if space.is_ascii_whitespace() => words.push(String::new()),
+                other => word.push(other),
+            }
+        }
+        let mut settings = Self::default();
+        let mut words = words.iter().filter(|word| !word.is_empty());
+        while let Some(word) = words.next() {
+            let pair = match word.strip_prefix("-c").or(word.strip_prefix("--")) {
+                Some("") => words.next().map(String::as_str),
+                attached => attached,
+            };
+            if let Some((name, value)) = pair.and_then(|pair| pair.split_once('=')) {
+                settings.set(name.replace('-', "_"), value);
+            }
+        }
+        settings
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub(super) fn extend(&mut self, later: &Self) {
         self.0.extend(later.0.clone());
     }

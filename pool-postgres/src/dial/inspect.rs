@@ -12,8 +12,12 @@ const IDENTITY: &str = "SELECT pg_catalog.pg_backend_pid()::int8, pg_catalog.pg_
 
 /// `set_config` returns the wanted value in the spelling of `current_setting`, so that the two can
 /// be compared. The change lasts only for this statement.
-const IN_FORCE: &str =
-    "SELECT pg_catalog.current_setting($1, true), pg_catalog.set_config($1, $2, true)";
+///
+/// Unless `$3` is true, a name that the server cannot know gives two nulls. Hosted services put such
+/// names in `options` to route the connection.
+const IN_FORCE: &str = "SELECT pg_catalog.current_setting($1, true), \
+    CASE WHEN $3 OR $1 LIKE '%.%' OR pg_catalog.current_setting($1, true) IS NOT NULL \
+    THEN pg_catalog.set_config($1, $2, true) END";
 
 /// The limits of roles and databases do not apply to a superuser. Other users may not see
 /// `backend_type`, but only client sessions have both a user and a database.
@@ -60,7 +64,7 @@ impl Dialer {
             declared => declared.or(detected.then_some(Pooler::Transaction)),
         };
         if pooler.is_some() {
-            check_in_force(client, &self.config.settings).await?;
+            self.check_in_force(client).await?;
         }
         // Behind a pooler the fleet's connections are not the server's.
         let limits = match (self.budget, pooler) {
@@ -70,28 +74,33 @@ impl Dialer {
         *self.limits.lock() = limits;
         Ok(ServerInfo { pooler, writable })
     }
-}
 
-/// Checks that the settings are in force, because a pooler may silently drop them at login.
-async fn check_in_force(client: &Client, settings: &SessionSettings) -> Result<(), Cause> {
-    for (name, value) in settings.iter() {
-        let row = client
-            .query_typed_one(IN_FORCE, &[(&name, Type::TEXT), (&value, Type::TEXT)])
-            .await?;
-        let (found, wanted): (Option<&str>, &str) = (row.try_get(0)?, row.try_get(1)?);
-        // The server stores a list of names with only the quotes that it needs.
-        let plain = |text: &str| match name {
-            "search_path" => text.replace('"', ""),
-            _ => text.to_owned(),
-        };
-        if found.map(plain) != Some(plain(wanted)) {
-            return Err(Cause::misconfigured(format!(
-                "the pooler in front of the server does not pass on the setting `{name}`: give it \
-                 the same value with `ALTER ROLE .. SET {name}`, or connect to the server directly"
-            )));
+    /// Checks that the settings are in force, because a pooler may silently drop them at login.
+    async fn check_in_force(&self, client: &Client) -> Result<(), Cause> {
+        for (name, value) in SessionSettings::from_options(&self.options).iter() {
+            let is_required = self.config.settings.contains(name);
+            let params = [
+                (&name as _, Type::TEXT),
+                (&value as _, Type::TEXT),
+                (&is_required as _, Type::BOOL),
+            ];
+            let row = client.query_typed_one(IN_FORCE, &params).await?;
+            let (found, wanted): (Option<&str>, Option<&str>) = (row.try_get(0)?, row.try_get(1)?);
+            // The server stores a list of names with only the quotes that it needs.
+            let plain = |text: &str| match name {
+                "search_path" => text.replace(['"', ' '], ""),
+                _ => text.to_owned(),
+            };
+            if found.map(plain) != wanted.map(plain) {
+                return Err(Cause::misconfigured(format!(
+                    "the pooler in front of the server does not pass on the setting `{name}`: give \
+                     it the same value with `ALTER ROLE .. SET {name}`, or connect to the server \
+                     directly"
+                )));
+            }
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Asks the server for its limits, and how many connections it has now.

@@ -112,3 +112,20 @@ async fn a_proxy_that_refuses_options_as_unsupported_is_treated_like_pgbouncer()
     let own = pool(postgres.param("options", "-c geqo=off").unwrap());
     assert_says(&refusal(&own).await, "0A000");
 }
+
+#[tokio::test]
+async fn options_that_a_pooler_drops_are_an_error_too() {
+    let [_, pooler] = poolers();
+    let with = |options| pool(parse(&pooler.url()).param("options", options).unwrap());
+    for (options, name) in [
+        ("-c search_path=app", "search_path"),
+        ("-csearch_path=app", "search_path"),
+        ("-c timezone=UTC  --work-mem=7MB", "work_mem"),
+        (r"-c app.name=a\ b", "app.name"),
+    ] {
+        let remedy = format!("ALTER ROLE .. SET {name}");
+        assert_says(&refusal(&with(options)).await, &remedy);
+    }
+    let for_routing = with("endpoint=ep-1 --cluster=one -c timezone=UTC");
+    assert_eq!(ask(&for_routing, "1").await, "1");
+}
