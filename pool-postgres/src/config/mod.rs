@@ -11,9 +11,8 @@ mod syntax;
 mod value;
 
 pub(crate) use password_file::PasswordFile;
-pub(crate) use resolved::{
-    Endpoint, Host, ResolvedConfig, SslMode, TargetAttrs, TcpOptions, TlsFile, TlsOptions,
-};
+pub(crate) use pool_net::{Endpoint, Host, TcpOptions, TlsFile};
+pub(crate) use resolved::{ResolvedConfig, SslMode, TargetAttrs, TlsOptions};
 pub(crate) use session::SessionSettings;
 
 use std::fmt;

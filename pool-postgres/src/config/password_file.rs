@@ -30,8 +30,8 @@ impl PasswordFile {
     pub(crate) fn find(&self, host: &Host, config: &ResolvedConfig) -> Option<Secret> {
         let name = match &host.endpoint {
             Endpoint::Network { name, .. } => name,
-            default_location if *default_location == Endpoint::default_location() => "localhost",
-            Endpoint::Directory(directory) => directory.to_str()?,
+            default if *default == super::resolved::default_endpoint() => "localhost",
+            Endpoint::Directory(path) | Endpoint::Unix(path) => path.to_str()?,
         };
         let port = host.port.to_string();
         let wanted = [name, &port, &config.database, &config.user];

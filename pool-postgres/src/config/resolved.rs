@@ -1,13 +1,12 @@
 //! What the keys of a connection string mean.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use pool_core::ConfigError;
 use pool_core::adapter::Password;
+use pool_net::{Endpoint, Host, TcpOptions, TlsFile};
 use tokio_postgres::config::ChannelBinding;
 
 use super::params::Params;
@@ -38,24 +37,6 @@ pub(crate) struct ResolvedConfig {
     pub tls: TlsOptions,
 }
 
-/// One entry of the host list.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Host {
-    pub endpoint: Endpoint,
-    pub port: u16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Endpoint {
-    /// The name is the one to verify. It is also looked up, unless the address is given.
-    Network {
-        name: String,
-        address: Option<IpAddr>,
-    },
-    /// The directory of a Unix socket.
-    Directory(PathBuf),
-}
-
 /// `target_session_attrs`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum TargetAttrs {
@@ -77,31 +58,6 @@ pub(crate) enum SslMode {
     Require,
     VerifyCa,
     VerifyFull,
-}
-
-/// `None` leaves an option to the system.
-pub(crate) struct TcpOptions {
-    pub keepalives: bool,
-    pub idle: Option<Duration>,
-    pub interval: Option<Duration>,
-    pub count: Option<u32>,
-    pub user_timeout: Option<Duration>,
-    /// Whether the user timeout also holds during a large write, as it does if the user chose it.
-    pub user_timeout_is_strict: bool,
-}
-
-impl Default for TcpOptions {
-    /// A silent peer is noticed in 30 s, whether or not data is on its way.
-    fn default() -> Self {
-        Self {
-            keepalives: true,
-            idle: Some(Duration::from_secs(15)),
-            interval: Some(Duration::from_secs(5)),
-            count: Some(3),
-            user_timeout: Some(Duration::from_secs(30)),
-            user_timeout_is_strict: false,
-        }
-    }
 }
 
 pub(crate) struct TlsOptions {
@@ -138,16 +94,6 @@ impl Default for TlsOptions {
             key: default_location("postgresql.key"),
         }
     }
-}
-
-#[derive(Clone)]
-pub(crate) enum TlsFile {
-    /// The default path in the user's home, if there is a home. The file may be missing.
-    Default(Option<PathBuf>),
-    /// A path that the user gave. The file must exist.
-    Named(PathBuf),
-    /// The PEM text itself.
-    Memory(Arc<[u8]>),
 }
 
 /// A configuration while its keys are being read, with the three lists that make up its hosts.
@@ -307,7 +253,7 @@ impl ConfigBuilder {
             let name = self.names.get(index).map_or("", String::as_str);
             let port = self.ports.get(index).or(self.ports.first());
             Host {
-                endpoint: Endpoint::new(name, self.addresses.get(index).copied().flatten()),
+                endpoint: endpoint(name, self.addresses.get(index).copied().flatten()),
                 port: port.copied().unwrap_or(DEFAULT_PORT),
             }
         };
@@ -315,39 +261,26 @@ impl ConfigBuilder {
     }
 }
 
-impl Endpoint {
-    fn new(name: &str, address: Option<IpAddr>) -> Self {
-        let name = match (name, address) {
-            ("", None) => return Self::default_location(),
-            ("", Some(address)) => address.to_string(),
-            (name, None) if Path::new(name).has_root() => return Self::Directory(name.into()),
-            (name, _) => name.to_owned(),
-        };
-        Self::Network { name, address }
-    }
-
-    /// Where libpq looks when no host is given. Debian and Red Hat build it with the first
-    /// directory.
-    pub(super) fn default_location() -> Self {
-        const PACKAGED: &str = "/var/run/postgresql";
-        if !cfg!(unix) {
-            Self::new("localhost", None)
-        } else if Path::new(PACKAGED).is_dir() {
-            Self::Directory(PACKAGED.into())
-        } else {
-            Self::Directory("/tmp".into())
-        }
-    }
+fn endpoint(name: &str, address: Option<IpAddr>) -> Endpoint {
+    let name = match (name, address) {
+        ("", None) => return default_endpoint(),
+        ("", Some(address)) => address.to_string(),
+        (name, None) if Path::new(name).has_root() => return Endpoint::Directory(name.into()),
+        (name, _) => name.to_owned(),
+    };
+    Endpoint::Network { name, address }
 }
 
-impl fmt::Display for Host {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let port = self.port;
-        match &self.endpoint {
-            Endpoint::Network { name, .. } if name.contains(':') => write!(f, "[{name}]:{port}"),
-            Endpoint::Network { name, .. } => write!(f, "{name}:{port}"),
-            Endpoint::Directory(directory) => write!(f, "{}/.s.PGSQL.{port}", directory.display()),
-        }
+/// Where libpq looks when no host is given. Debian and Red Hat build it with the first
+/// directory.
+pub(super) fn default_endpoint() -> Endpoint {
+    const PACKAGED: &str = "/var/run/postgresql";
+    if !cfg!(unix) {
+        endpoint("localhost", None)
+    } else if Path::new(PACKAGED).is_dir() {
+        Endpoint::Directory(PACKAGED.into())
+    } else {
+        Endpoint::Directory("/tmp".into())
     }
 }
 

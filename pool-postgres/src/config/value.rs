@@ -4,8 +4,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use pool_core::ConfigError;
+use pool_net::TlsFile;
 
-use super::resolved::{DEFAULT_PORT, TlsFile};
+use super::resolved::DEFAULT_PORT;
 
 /// A key's value. Errors name the key and never the value, where a stray password may have landed.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use tokio_postgres::tls::ChannelBinding;
 
 use super::driver_stream::{DriverStream, NoHandshake};
 use super::tls::{self, Tls};
-use super::{Address, Cause};
+use super::{Address, Cause, Socket};
 use crate::config::TcpOptions;
 
 /// Asks the server to stop whatever one session is running.
@@ -57,7 +57,7 @@ impl Canceller {
     /// server has signalled the session, though a pooler may not have. The caller sets the timeout.
     pub(crate) async fn cancel(&self) -> io::Result<()> {
         self.0.send().await.map_err(|cause| match cause {
-            Cause::Io(error) => error,
+            Cause::Net(pool_net::Error::Io(error)) => error,
             other => io::Error::other(other.to_string()),
         })
     }
@@ -65,7 +65,7 @@ impl Canceller {
 
 impl Request {
     async fn send(&self) -> Result<(), Cause> {
-        let mut socket = self.address.connect(&TcpOptions::default()).await?;
+        let mut socket: Socket = self.address.connect(&TcpOptions::default()).await?;
         if let Some(tls) = &self.tls {
             if !tls::is_offered(&mut socket, tls.direct).await? {
                 return Err(Cause::misconfigured("the server no longer offers TLS"));

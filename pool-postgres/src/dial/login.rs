@@ -168,7 +168,8 @@ fn may_depend_on_tls(cause: &Cause) -> bool {
                 || error.message().contains("SSL required")
         }
         // Any other failure of the handshake may be a limit of rustls, where libpq would encrypt.
-        (_, None) => cause.is_untrusted_certificate(),
+        (Cause::Net(error), None) => error.is_untrusted_certificate(),
+        (_, None) => false,
     }
 }
 

@@ -1,9 +1,10 @@
 //! What the pool's users cannot see of a dial. The rest is in `tests/connecting`.
 
-use pool_core::{ConfigError, Lend, Pool, Returned};
+use pool_core::{BoxError, ConfigError, Lend, Pool, Returned};
+use testkit::Authority;
 use testkit::postgres::{PgBouncer, PostgresServer};
-use testkit::{Authority, ClosedPort};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 use tokio_postgres::error::SqlState;
 
 use super::*;
@@ -147,37 +148,38 @@ async fn a_demotion_sends_connects_to_a_host_that_was_down_before() {
     first.resume();
     assert_eq!(dial(&dialer).await.address, fallback);
 
-    dialer.demote(&fallback);
+    dialer.hosts.fail_over(&fallback, 0);
     assert_eq!(dial(&dialer).await.address.host.port, first.port());
 }
 
+/// Whether keepalive is on, the seconds until it gives up, and the user timeout.
+#[cfg(target_os = "linux")]
+async fn tuned(params: &str) -> (bool, u64, Option<Duration>) {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let config = params.parse::<Postgres>().unwrap().resolve().unwrap();
+    let (host, ip) = (config.hosts[0].clone(), listener.local_addr().ok());
+    let socket = Address { host, ip }.connect(&config.tcp).await.unwrap();
+    let socket = socket.raw();
+    let probing =
+        socket.tcp_keepalive_interval().unwrap() * socket.tcp_keepalive_retries().unwrap();
+    let total = socket.tcp_keepalive_time().unwrap() + probing;
+    (
+        socket.keepalive().unwrap(),
+        total.as_secs(),
+        socket.tcp_user_timeout().unwrap(),
+    )
+}
+
+#[cfg(target_os = "linux")]
 #[tokio::test]
-async fn each_address_of_a_name_is_tried_and_the_most_telling_failure_is_kept() {
-    let (server, closed) = (PostgresServer::shared(), ClosedPort::any());
-    let try_all = async |target, ports: &[u16]| {
-        let dialer = dialer(&server.url());
-        let at = |port: &u16| Address {
-            host: dialer.config.hosts[0].clone(),
-            ip: Some(([127, 0, 0, 1], *port).into()),
-        };
-        let password = testkit::postgres::PASSWORD.into();
-        let pass = Pass {
-            target,
-            password: Some(&password),
-            wrap: &|socket| (socket, ()),
-        };
-        let (found, time) = (
-            ports.iter().map(at).collect(),
-            Deadline::new(dialer.timeout),
-        );
-        dialer.try_addresses(found, &pass, time).await.map(drop)
-    };
-    let ports = [closed.port(), server.port(), closed.port()];
-    try_all(TargetAttrs::Any, &ports).await.unwrap();
-    assert!(matches!(
-        try_all(TargetAttrs::Standby, &ports).await,
-        Err(Cause::WrongKind(_))
-    ));
+async fn the_system_notices_a_silent_peer_in_thirty_seconds_unless_told_otherwise() {
+    assert_eq!(
+        tuned("user=u").await,
+        (true, 30, Some(Duration::from_secs(30)))
+    );
+    let chosen = "keepalives_idle=100 keepalives_interval=10 keepalives_count=2 tcp_user_timeout=0";
+    assert_eq!(tuned(chosen).await, (true, 120, None));
+    assert!(!tuned("keepalives=0").await.0);
 }
 
 #[tokio::test]

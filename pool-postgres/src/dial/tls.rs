@@ -1,20 +1,13 @@
 //! TLS, as libpq's `ssl*` keys describe it.
 
 use std::io;
-use std::sync::Arc;
 
-use rustls::crypto::{CryptoProvider, ring};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use pool_net::{Pem, TlsSettings};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::sync::OnceCell;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::verify::{Trust, Verifier};
 use super::{Cause, Socket};
 use crate::config::{SslMode, TlsFile, TlsOptions};
 
@@ -51,33 +44,31 @@ pub(super) struct Tls {
 impl Tls {
     /// Reads the files anew, so that renewed certificates need no restart.
     pub(super) async fn load(options: &TlsOptions, name: &str) -> Result<Self, Cause> {
-        // The provider is named, because the default one depends on the features of other crates.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is far lighter to build"
-        )]
-        let provider = Arc::new(ring::default_provider());
-        let verifier = Verifier {
-            trust: trust(options, &provider).await?,
-            check_name: options.mode == SslMode::VerifyFull,
-            algorithms: provider.signature_verification_algorithms,
-        };
         let allowed = options.versions.0..=options.versions.1;
         let versions: Vec<_> = [(2, &TLS12), (3, &TLS13)]
             .into_iter()
             .filter_map(|(minor, version)| allowed.contains(&minor).then_some(version))
             .collect();
-        let builder = ClientConfig::builder_with_provider(provider.clone())
-            .with_protocol_versions(&versions)
-            .map_err(unusable("ssl_max_protocol_version"))?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match identity(options, &provider).await? {
-            Some(identity) => {
-                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
-            }
-            None => builder.with_no_client_auth(),
+        let no_file = TlsFile::NONE;
+        let file_if = |is_used: bool, file| if is_used { file } else { &no_file };
+        let settings = TlsSettings {
+            // As in libpq, a root file turns verification on in every mode.
+            roots: Pem(
+                "sslrootcert",
+                file_if(!options.system_roots, &options.roots),
+            ),
+            missing_roots: (options.mode == SslMode::VerifyCa)
+                .then_some("`sslmode=verify-ca` needs `sslrootcert`, or ~/.postgresql/root.crt"),
+            check_name: options.mode == SslMode::VerifyFull,
+            revocations: Pem("sslcrl", &options.revocations),
+            certificate: Pem(
+                "sslcert",
+                file_if(options.send_certificate, &options.certificate),
+            ),
+            key: Pem("sslkey", &options.key),
+            versions: &versions,
         };
+        let mut config = settings.load().await?;
         config.enable_sni = options.sni;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Self {
@@ -93,116 +84,11 @@ impl Tls {
     ) -> Result<(Socket, ChannelBinding), Cause> {
         let mut connector = self.connector.clone();
         let Ok(connect) = MakeTlsConnect::<Socket>::make_tls_connect(&mut connector, &self.name);
-        let stream = connect.connect(socket).await.map_err(Cause::Handshake)?;
+        let stream = connect
+            .connect(socket)
+            .await
+            .map_err(pool_net::Error::Handshake)?;
         let binding = stream.channel_binding();
         Ok((Box::new(stream), binding))
     }
-}
-
-/// The trusted authorities, or `None` if any certificate is accepted. As in libpq, a root file
-/// turns verification on in every mode.
-async fn trust(
-    options: &TlsOptions,
-    provider: &Arc<CryptoProvider>,
-) -> Result<Option<Trust>, Cause> {
-    let user_roots: Vec<CertificateDer<'static>> = if options.system_roots {
-        Vec::new()
-    } else {
-        read_pem(&options.roots, "sslrootcert").await?
-    };
-    let roots = match options.mode {
-        _ if !user_roots.is_empty() => store(user_roots.clone()),
-        SslMode::VerifyFull => system_roots().await?,
-        SslMode::VerifyCa => {
-            return Err(Cause::misconfigured(
-                "`sslmode=verify-ca` needs `sslrootcert`, or ~/.postgresql/root.crt",
-            ));
-        }
-        _ => return Ok(None),
-    };
-    let revocations = read_pem(&options.revocations, "sslcrl").await?;
-    let trust = Trust::new(roots, user_roots, revocations, provider.clone());
-    trust.map(Some).map_err(unusable("sslrootcert` or `sslcrl"))
-}
-
-async fn system_roots() -> Result<Arc<RootCertStore>, Cause> {
-    static ROOTS: OnceCell<Arc<RootCertStore>> = OnceCell::const_new();
-    let load = || async {
-        let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
-        let roots = store(found.map_err(io::Error::other)?.certs);
-        if roots.is_empty() {
-            return Err(Cause::misconfigured(
-                "this system has no root certificates: install them, or set `sslrootcert`",
-            ));
-        }
-        Ok(roots)
-    };
-    ROOTS.get_or_try_init(load).await.cloned()
-}
-
-fn store(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
-    let mut store = RootCertStore::empty();
-    store.add_parsable_certificates(certificates);
-    Arc::new(store)
-}
-
-async fn identity(
-    options: &TlsOptions,
-    provider: &CryptoProvider,
-) -> Result<Option<CertifiedKey>, Cause> {
-    if !options.send_certificate {
-        return Ok(None);
-    }
-    let chain: Vec<CertificateDer<'static>> = read_pem(&options.certificate, "sslcert").await?;
-    if chain.is_empty() {
-        return Ok(None);
-    }
-    let keys: Vec<PrivateKeyDer<'static>> = read_pem(&options.key, "sslkey").await?;
-    let key = keys
-        .into_iter()
-        .next()
-        .ok_or_else(|| Cause::misconfigured("`sslcert` needs `sslkey`"))?;
-    let key = provider
-        .key_provider
-        .load_private_key(key)
-        .map_err(unusable("sslkey"))?;
-    // The certificate is not checked against the key, because rustls cannot parse one of version 1,
-    // which servers accept.
-    Ok(Some(CertifiedKey::new(chain, key)))
-}
-
-/// Reads the items of one kind. The list is empty only if a default file does not exist.
-async fn read_pem<T: PemObject>(file: &TlsFile, key: &str) -> Result<Vec<T>, Cause> {
-    const NOT_PEM: &str = "it does not hold what is needed, as unencrypted PEM";
-    let parse = |bytes: &[u8]| {
-        let items = T::pem_slice_iter(bytes).collect::<Result<Vec<T>, _>>();
-        items.ok().filter(|items| !items.is_empty())
-    };
-    let path = match file {
-        TlsFile::Memory(pem) => {
-            let refusal = || format!("cannot use the text given in place of `{key}`: {NOT_PEM}");
-            return parse(pem).ok_or_else(|| Cause::misconfigured(refusal()));
-        }
-        TlsFile::Named(path) => path,
-        TlsFile::Default(Some(path)) if tokio::fs::metadata(path).await.is_ok() => path,
-        TlsFile::Default(_) => return Ok(Vec::new()),
-    };
-    let refuse = |why: &str| {
-        // A user who has put the key itself in place of its path must not find it in a log.
-        let shown = path
-            .to_str()
-            .filter(|path| !path.contains("-----") && path.len() < 200);
-        Cause::misconfigured(format!(
-            "cannot use `{key}` ({}): {why}",
-            shown.unwrap_or("not a path")
-        ))
-    };
-    let bytes = tokio::fs::read(path)
-        .await
-        .map_err(|error| refuse(&error.to_string()))?;
-    parse(&bytes).ok_or_else(|| refuse(NOT_PEM))
-}
-
-fn unusable<E: std::fmt::Display>(key: &str) -> impl Fn(E) -> Cause {
-    move |error| Cause::misconfigured(format!("cannot use `{key}`: {error}"))
 }

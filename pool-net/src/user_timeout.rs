@@ -9,22 +9,25 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
+
+use crate::RawSocket;
 
 /// Any peer's receive buffer is taken to have room for this much.
 const SMALL_WRITE: usize = 32 * 1024;
 
 /// Does nothing on systems that lack the option.
-pub(super) fn set_user_timeout(stream: &TcpStream, timeout: Option<Duration>) -> io::Result<()> {
+pub(crate) fn set_user_timeout(stream: &TcpStream, timeout: Option<Duration>) -> io::Result<()> {
     #[cfg(any(target_os = "android", target_os = "linux"))]
-    socket2::SockRef::from(stream).set_tcp_user_timeout(timeout)?;
+    stream.raw().set_tcp_user_timeout(timeout)?;
     let _ = (stream, timeout);
     Ok(())
 }
 
 /// A TCP stream whose user timeout does not apply to large writes.
-pub(super) struct LenientStream {
+pub(crate) struct LenientStream {
     stream: TcpStream,
     timeout: Duration,
     /// The bytes written since the last read.
@@ -34,13 +37,19 @@ pub(super) struct LenientStream {
 
 impl LenientStream {
     /// `timeout` must already be set on the stream.
-    pub(super) fn new(stream: TcpStream, timeout: Duration) -> Self {
+    pub(crate) fn new(stream: TcpStream, timeout: Duration) -> Self {
         Self {
             stream,
             timeout,
             unanswered: 0,
             is_lifted: false,
         }
+    }
+}
+
+impl RawSocket for LenientStream {
+    fn raw(&self) -> SockRef<'_> {
+        self.stream.raw()
     }
 }
 
@@ -85,7 +94,6 @@ impl AsyncWrite for LenientStream {
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
-    use socket2::SockRef;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpListener;
 

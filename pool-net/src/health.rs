@@ -11,7 +11,7 @@ const PENALTY_DURATION: Duration = Duration::from_secs(30);
 
 /// Why a server is tried after others, from the mildest reason to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Penalty {
+pub(crate) enum Penalty {
     /// It stopped accepting writes. This is the only penalty that does not expire.
     Demoted,
     /// It is a standby where a primary is wanted, or the like.
@@ -21,20 +21,20 @@ pub(super) enum Penalty {
 }
 
 /// Orders servers by their recent failures. Every server is still tried before a connect fails.
-pub(super) struct Health<K> {
+pub(crate) struct Health<K> {
     penalties: Mutex<HashMap<K, (Penalty, Instant)>>,
     shuffle: bool,
 }
 
 impl<K: Clone + Eq + Hash> Health<K> {
-    pub(super) fn new(shuffle: bool) -> Self {
+    pub(crate) fn new(shuffle: bool) -> Self {
         Self {
             penalties: Mutex::default(),
             shuffle,
         }
     }
 
-    pub(super) fn penalize(&self, server: &K, penalty: Penalty) {
+    pub(crate) fn penalize(&self, server: &K, penalty: Penalty) {
         self.penalties
             .lock()
             .insert(server.clone(), (penalty, Instant::now()));
@@ -42,7 +42,7 @@ impl<K: Clone + Eq + Hash> Health<K> {
 
     /// Records a failover. That makes the failures of the other servers out of date, so they are
     /// forgotten.
-    pub(super) fn demote(&self, server: &K) {
+    pub(crate) fn demote(&self, server: &K) {
         self.penalties
             .lock()
             .retain(|_, (penalty, _)| *penalty == Penalty::Demoted);
@@ -50,14 +50,14 @@ impl<K: Clone + Eq + Hash> Health<K> {
     }
 
     /// Records a successful connect. A demoted server stays demoted unless it accepts writes again.
-    pub(super) fn clear(&self, server: &K, writable: bool) {
+    pub(crate) fn clear(&self, server: &K, writable: bool) {
         let mut penalties = self.penalties.lock();
         if writable || !matches!(penalties.get(server), Some((Penalty::Demoted, _))) {
             penalties.remove(server);
         }
     }
 
-    pub(super) fn failed_recently(&self, server: &K) -> bool {
+    pub(crate) fn failed_recently(&self, server: &K) -> bool {
         matches!(
             self.penalties.lock().get(server),
             Some((Penalty::WrongKind | Penalty::Down, _))
@@ -65,7 +65,7 @@ impl<K: Clone + Eq + Hash> Health<K> {
     }
 
     /// Puts servers without a penalty first. Among equal penalties, the oldest comes first.
-    pub(super) fn order(&self, servers: Vec<K>) -> Vec<K> {
+    pub(crate) fn order(&self, servers: Vec<K>) -> Vec<K> {
         self.order_at(servers, Instant::now())
     }
 

@@ -1,7 +1,8 @@
 //! Verifies a server's certificate.
 //!
-//! rustls keeps to the rules of the web. Database servers often have certificates that libpq takes
-//! and the web does not: self-signed, of version 1, or with the host only in the common name.
+//! rustls keeps to the rules of the web. Database servers often have certificates that their own
+//! clients accept and the web does not: self-signed, of version 1, or with the host only in the
+//! common name.
 
 use std::sync::Arc;
 
@@ -23,7 +24,7 @@ use x509_cert::{Certificate, TbsCertificate, Version};
 
 /// The authorities that a certificate has to come from.
 #[derive(Debug)]
-pub(super) struct Trust {
+pub(crate) struct Trust {
     chains: Arc<WebPkiServerVerifier>,
     /// The user's own root file. Empty where the roots are the system's.
     user_roots: Vec<CertificateDer<'static>>,
@@ -32,7 +33,7 @@ pub(super) struct Trust {
 }
 
 impl Trust {
-    pub(super) fn new(
+    pub(crate) fn new(
         roots: Arc<RootCertStore>,
         user_roots: Vec<CertificateDer<'static>>,
         revocations: Vec<CertificateRevocationListDer<'static>>,
@@ -133,7 +134,7 @@ impl Trust {
 }
 
 #[derive(Debug)]
-pub(super) struct Verifier {
+pub(crate) struct Verifier {
     /// If this is `None`, any certificate is accepted, though the server must still hold its key.
     pub trust: Option<Trust>,
     pub check_name: bool,
