@@ -3,7 +3,7 @@
 use mysql_async::prelude::FromRow;
 use mysql_async::{FromRowError, Params, Row};
 use pool_core::adapter::ServerLimits;
-use pool_sql::Source;
+use pool_sql::{Source, Transact};
 
 use crate::session::{LIMITS, limits};
 use crate::target::{self, Target};
@@ -44,7 +44,7 @@ pub struct Outcome<T> {
 /// Any call may be dropped, and its statement may or may not take effect. The same loan's next
 /// call waits for that statement. If the loan is returned instead, the statement is stopped,
 /// unless it is a `COMMIT`.
-pub trait Query: Source<Resource = Connection> + Sync {
+pub trait Query: Transact<Resource = Connection> {
     /// Prepares one statement, runs it, and gives all that it gave.
     #[track_caller]
     fn run<T: FromRow + Send + 'static>(
@@ -144,7 +144,7 @@ pub trait Query: Source<Resource = Connection> + Sync {
     }
 }
 
-impl<S: Source<Resource = Connection> + Sync + ?Sized> Query for S {}
+impl<S: Source<Resource = Connection> + Send + Sync + ?Sized> Query for S {}
 
 /// A row that nobody asked for.
 struct Unread;

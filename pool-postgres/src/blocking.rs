@@ -1,11 +1,13 @@
 //! The blocking forms of PostgreSQL's statements.
 
 use bytes::Bytes;
-use pool_core::adapter::ServerLimits;
-use pool_core::block_on;
+use pool_core::adapter::{IsPool, ServerLimits};
+use pool_core::{Lend, block_on};
 use tokio_postgres::Row;
 
-use crate::{Blocking, CopyIn, CopyOut, Error, Params, Query, Rows, Transaction};
+use crate::{
+    Blocking, Connection, CopyIn, CopyOut, Error, Params, PostgresPool, Query, Rows, Transaction,
+};
 
 impl<Q: Query> Blocking<Q> {
     /// See [`Query::query`].
@@ -62,6 +64,30 @@ impl<'a, Q: Query + ?Sized> Blocking<&'a Q> {
     #[track_caller]
     pub fn copy_out(self, sql: &str) -> Result<Blocking<CopyOut<'a>>, Error> {
         block_on(self.0.copy_out(sql)).map(Blocking)
+    }
+}
+
+impl<P: IsPool<Lends: Lend<Resource = Connection>>> Blocking<&P> {
+    /// See [`PostgresPool::query_stream_owned`].
+    #[track_caller]
+    pub fn query_stream_owned(
+        self,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> Result<Blocking<Rows<'static>>, Error> {
+        block_on(self.0.lender().query_stream_owned(sql, params)).map(Blocking)
+    }
+
+    /// See [`PostgresPool::copy_out_owned`].
+    #[track_caller]
+    pub fn copy_out_owned(self, sql: &str) -> Result<Blocking<CopyOut<'static>>, Error> {
+        block_on(self.0.lender().copy_out_owned(sql)).map(Blocking)
+    }
+
+    /// See [`PostgresPool::copy_in_owned`].
+    #[track_caller]
+    pub fn copy_in_owned(self, sql: &str) -> Result<Blocking<CopyIn<'static>>, Error> {
+        block_on(self.0.lender().copy_in_owned(sql)).map(Blocking)
     }
 }
 

@@ -10,6 +10,12 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 use crate::dial::DialError;
 use crate::{Error, ErrorKind};
 
+/// The errors after which a transaction is worth running again.
+const CONFLICTS: [SqlState; 2] = [
+    SqlState::T_R_SERIALIZATION_FAILURE,
+    SqlState::T_R_DEADLOCK_DETECTED,
+];
+
 #[derive(Debug)]
 pub(crate) enum Cause {
     Driver(tokio_postgres::Error),
@@ -48,7 +54,7 @@ impl Error {
         let code = cause.as_db_error().map(|said| said.code().clone());
         let error = pool_sql::Error::new(cause.kind(), cause);
         Self(match code {
-            Some(code) => error.with_code(code.code()),
+            Some(code) => (error.with_code(code.code())).with_conflict(CONFLICTS.contains(&code)),
             None => error,
         })
     }

@@ -6,7 +6,7 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use pool_core::adapter::ServerLimits;
 use pool_core::{Lend, Lender};
-use pool_sql::Source;
+use pool_sql::{Source, Transact};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
@@ -42,7 +42,7 @@ pub type Params<'a> = [&'a (dyn ToSql + Sync)];
 ///
 /// Any future may be dropped, and its statement may or may not take effect. If the loan ends too,
 /// as it does for a call on a pool, the statement is stopped on the server, unless it commits.
-pub trait Query: Source<Resource = Connection> + Sync {
+pub trait Query: Transact<Resource = Connection> {
     /// Runs one statement, and gives all its rows.
     #[track_caller]
     fn query(
@@ -168,7 +168,7 @@ pub trait Query: Source<Resource = Connection> + Sync {
     }
 }
 
-impl<S: Source<Resource = Connection> + Sync + ?Sized> Query for S {}
+impl<S: Source<Resource = Connection> + Send + Sync + ?Sized> Query for S {}
 
 /// Reads a statement's reply to its end, since only then has it committed.
 async fn each_row(
@@ -206,6 +206,29 @@ async fn at_most_one(
 
 /// The calls that only a PostgreSQL pool has, because they keep the connection that they borrow.
 pub trait PostgresPool {
+    /// Like [`Query::query_stream`], but the stream owns its loan and borrows nothing. So it can be
+    /// the body of an HTTP response.
+    #[track_caller]
+    fn query_stream_owned(
+        &self,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> impl Future<Output = Result<Rows<'static>, Error>> + Send;
+
+    /// Like [`Query::copy_out`], but the stream owns its loan and borrows nothing.
+    #[track_caller]
+    fn copy_out_owned(
+        &self,
+        sql: &str,
+    ) -> impl Future<Output = Result<CopyOut<'static>, Error>> + Send;
+
+    /// Like [`Query::copy_in`], but the COPY owns its loan and borrows nothing.
+    #[track_caller]
+    fn copy_in_owned(
+        &self,
+        sql: &str,
+    ) -> impl Future<Output = Result<CopyIn<'static>, Error>> + Send;
+
     /// Subscribes to channels, on a connection that leaves the pool for the purpose. The names are
     /// taken as they are, letter case included.
     ///
@@ -221,6 +244,28 @@ pub trait PostgresPool {
 }
 
 impl<C: Lend<Resource = Connection>> PostgresPool for Lender<C> {
+    fn query_stream_owned(
+        &self,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> impl Future<Output = Result<Rows<'static>, Error>> + Send {
+        stream::rows(Target::pool(self), sql, params)
+    }
+
+    fn copy_out_owned(
+        &self,
+        sql: &str,
+    ) -> impl Future<Output = Result<CopyOut<'static>, Error>> + Send {
+        stream::copy_out(Target::pool(self), sql)
+    }
+
+    fn copy_in_owned(
+        &self,
+        sql: &str,
+    ) -> impl Future<Output = Result<CopyIn<'static>, Error>> + Send {
+        stream::copy_in(Target::pool(self), sql)
+    }
+
     fn listen(
         &self,
         channels: impl IntoIterator<Item: Into<String>>,

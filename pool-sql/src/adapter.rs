@@ -12,14 +12,15 @@
 /// | `Error` | a wrapper of [`Error`](crate::Error), to which the adapter adds its driver's accessors |
 /// | `Transaction<'a>` | the [`Transaction`](crate::Transaction) of this connection |
 /// | `Blocking<T>` | a wrapper with the blocking forms of transactions, to which the adapter adds those of its statements |
-/// | `ErrorKind`, `Isolation`, `Modes`, `PoolExt` | this crate's |
+/// | `DynQuery` | the form of the adapter's `Query` that works behind `dyn` |
+/// | `ErrorKind`, `Isolation`, `Modes`, `PoolExt`, `Transact` | this crate's |
 ///
 /// It also gives the connection `transaction` and its variants, and implements
 /// [`Source`](crate::Source) for it.
 #[macro_export]
 macro_rules! adapter {
     ($connection:ty) => {
-        pub use $crate::{ErrorKind, Isolation, Modes, PoolExt};
+        pub use $crate::{ErrorKind, Isolation, Modes, PoolExt, Transact};
 
         /// A transaction, or a savepoint in one. It is rolled back if it is dropped.
         pub type Transaction<'a> = $crate::Transaction<'a, $connection>;
@@ -29,6 +30,31 @@ macro_rules! adapter {
 
             fn origin(&self) -> $crate::Origin<'_, Self> {
                 $crate::Origin::Resource(self)
+            }
+        }
+
+        /// A pool, loan or transaction behind `dyn`. A `&dyn DynQuery`, or a `Box` or an `Arc` of
+        /// one, has all the methods of `Query`, and anything that is `Query` converts to it.
+        pub trait DynQuery: $crate::Source<Resource = $connection> + Send + Sync {}
+
+        impl<Q: $crate::Source<Resource = $connection> + Send + Sync> DynQuery for Q {}
+
+        impl dyn DynQuery + '_ {
+            /// Starts a transaction on a pool or a loan, or a savepoint in a transaction.
+            #[track_caller]
+            pub fn transaction(
+                &self,
+            ) -> impl Future<Output = Result<Transaction<'_>, Error>> + Send {
+                $crate::Nest::transaction(self)
+            }
+
+            /// Like `transaction`, with an [`Isolation`] or other modes.
+            #[track_caller]
+            pub fn transaction_with(
+                &self,
+                modes: impl Into<Modes>,
+            ) -> impl Future<Output = Result<Transaction<'_>, Error>> + Send {
+                $crate::Nest::transaction_with(self, modes)
             }
         }
 
@@ -59,6 +85,11 @@ macro_rules! __error_type {
             /// Whether `query_one` failed because there was no row, and not because of too many.
             pub fn is_no_rows(&self) -> bool {
                 self.0.is_no_rows()
+            }
+
+            /// Whether a transaction lost a conflict with another, and is worth running again.
+            pub fn is_conflict(&self) -> bool {
+                self.0.is_conflict()
             }
 
             /// Why the pool gave no loan.
@@ -187,6 +218,53 @@ macro_rules! __blocking_type {
                 modes: impl Into<Modes>,
             ) -> Result<Blocking<Transaction<'static>>, Error> {
                 Blocking::start($crate::Target::pool(self.0.lender()), modes.into())
+            }
+        }
+
+        impl<Q: $crate::Source<Resource = $connection>> Blocking<Q> {
+            /// The blocking form of [`Transact::transact`].
+            #[track_caller]
+            pub fn transact<T, E: From<Error>>(
+                &self,
+                work: impl FnMut(Blocking<&Transaction<'_>>) -> Result<T, E>,
+            ) -> Result<T, E> {
+                self.transact_with(Modes::new(), work)
+            }
+
+            /// The blocking form of [`Transact::transact_with`].
+            #[track_caller]
+            pub fn transact_with<T, E: From<Error>>(
+                &self,
+                modes: impl Into<Modes>,
+                mut work: impl FnMut(Blocking<&Transaction<'_>>) -> Result<T, E>,
+            ) -> Result<T, E> {
+                let target = $crate::Target::of(&self.0).blocking();
+                $crate::__private::block_on(target.transact(modes.into(), |transaction| {
+                    ::std::future::ready(work(Blocking(&transaction)))
+                }))
+            }
+        }
+
+        impl<'a, Q: $crate::Source<Resource = $connection> + ?Sized> Blocking<&'a Q> {
+            /// The pool, loan or transaction itself, for code that takes any `Query`.
+            pub fn get_ref(&self) -> &'a Q {
+                self.0
+            }
+
+            /// Starts a transaction on a pool or a loan, or a savepoint in a transaction.
+            #[track_caller]
+            pub fn transaction(self) -> Result<Blocking<Transaction<'a>>, Error> {
+                self.transaction_with(Modes::new())
+            }
+
+            /// Like `transaction`, with an [`Isolation`] or other modes.
+            #[track_caller]
+            pub fn transaction_with(
+                self,
+                modes: impl Into<Modes>,
+            ) -> Result<Blocking<Transaction<'a>>, Error> {
+                let begun = $crate::Target::of(self.0).blocking().nest(modes.into());
+                $crate::__private::block_on(begun).map(Blocking)
             }
         }
 

@@ -2,21 +2,49 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::time::Instant;
 
+use crate::observe::{Observation, Outcome};
 use crate::{AnyLoan, Error, ErrorKind, Session, Status};
 
 /// A connection, for the length of one call, stream or transaction.
-pub enum Held<'a, S> {
+pub struct Held<'a, S> {
+    connection: Connection<'a, S>,
+    deadline: Option<Instant>,
+}
+
+enum Connection<'a, S> {
     /// It was borrowed for the purpose, and goes back to the pool when the last clone is dropped.
     Loan(AnyLoan<S>),
     /// The caller has it already.
     Given(&'a S),
 }
 
-impl<S> Held<'_, S> {
-    /// Whether this is the only use of its loan.
+impl<'a, S> Held<'a, S> {
+    pub(crate) fn loan(loan: AnyLoan<S>, deadline: Option<Instant>) -> Self {
+        let connection = Connection::Loan(loan);
+        Self {
+            connection,
+            deadline,
+        }
+    }
+
+    pub(crate) fn given(session: &'a S) -> Self {
+        Self {
+            connection: Connection::Given(session),
+            deadline: None,
+        }
+    }
+
+    /// Whether this call, stream or transaction is the only use of its loan.
     pub fn is_loan(&self) -> bool {
-        matches!(self, Self::Loan(_))
+        matches!(self.connection, Connection::Loan(_))
+    }
+
+    /// When the scope's `timeout` ends this call. The layer drops the call's future then. An adapter
+    /// needs this only for work that blocks, and so cannot be dropped.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
     }
 }
 
@@ -24,18 +52,18 @@ impl<S> Deref for Held<'_, S> {
     type Target = S;
 
     fn deref(&self) -> &S {
-        match self {
-            Self::Loan(loan) => loan,
-            Self::Given(session) => session,
+        match &self.connection {
+            Connection::Loan(loan) => loan,
+            Connection::Given(session) => session,
         }
     }
 }
 
 impl<S> Clone for Held<'_, S> {
     fn clone(&self) -> Self {
-        match self {
-            Self::Loan(loan) => Self::Loan(AnyLoan::clone(loan)),
-            Self::Given(session) => Self::Given(session),
+        match &self.connection {
+            Connection::Loan(loan) => Self::loan(AnyLoan::clone(loan), self.deadline),
+            Connection::Given(session) => Self::given(session),
         }
     }
 }
@@ -48,28 +76,30 @@ impl<S> fmt::Debug for Held<'_, S> {
 
 /// A statement that has started and not yet ended. It derefs to its connection. Dropping it
 /// abandons the statement.
-#[derive(Debug)]
 #[must_use = "the statement is abandoned unless the call is finished"]
 pub struct Call<'a, S: Session> {
     held: Held<'a, S>,
     kind: Kind,
-    has_ended: bool,
+    /// `None` once the call has ended.
+    observation: Option<Observation>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
-    Read,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// Dropping it leaves no write in doubt.
+    Harmless,
     Write,
     /// A stream is often dropped early on purpose, so that does not count as an abandoned write.
     Stream,
 }
 
 impl<'a, S: Session> Call<'a, S> {
-    pub(crate) fn new(held: Held<'a, S>, is_write: bool) -> Self {
+    /// The caller has counted this call in [`LoanState::calls`](crate::state::LoanState::calls).
+    pub(crate) fn new(held: Held<'a, S>, kind: Kind, observation: Observation) -> Self {
         Self {
             held,
-            kind: if is_write { Kind::Write } else { Kind::Read },
-            has_ended: false,
+            kind,
+            observation: Some(observation),
         }
     }
 
@@ -80,27 +110,32 @@ impl<'a, S: Session> Call<'a, S> {
         self
     }
 
-    pub(crate) fn complete(mut self) {
-        self.has_ended = true;
-    }
-
     /// Ends the call, with its value and the number of rows that it returned or changed.
     ///
     /// # Errors
     ///
     /// The one given, or [`TransactionLeftOpen`](ErrorKind::TransactionLeftOpen) if the return of
     /// the loan is about to undo what the call did.
-    pub fn finish<T>(self, result: Result<(T, Option<u64>), S::Error>) -> Result<T, S::Error> {
-        let result = result.and_then(|(value, _rows)| {
-            if self.held.is_loan() && self.status() == Status::Open {
-                let text = "the call left a transaction open, which was rolled back; \
-                            each call on a pool has its own loan, so use `begin`";
-                return Err(Error::new(ErrorKind::TransactionLeftOpen, text).into());
-            }
-            Ok(value)
+    pub fn finish<T>(self, mut result: Result<(T, Option<u64>), S::Error>) -> Result<T, S::Error> {
+        if result.is_ok() && self.held.is_loan() && self.status() == Status::Open {
+            let text = "the call left a transaction open, which was rolled back; \
+                        each call on a pool has its own loan, so use `begin`";
+            result = Err(Error::new(ErrorKind::TransactionLeftOpen, text).into());
+        }
+        self.complete(match &result {
+            Ok((_, rows)) => Outcome::Rows(*rows),
+            Err(error) => Outcome::Failed(error.as_ref()),
         });
-        self.complete();
-        result
+        result.map(|(value, _)| value)
+    }
+
+    pub(crate) fn complete(mut self, outcome: Outcome<'_>) {
+        if matches!(outcome, Outcome::Failed(error) if error.is_conflict()) {
+            self.state().lock().has_conflict = true;
+        }
+        if let Some(observation) = self.observation.take() {
+            observation.end(&*self.held, outcome);
+        }
     }
 }
 
@@ -114,10 +149,24 @@ impl<S: Session> Deref for Call<'_, S> {
 
 impl<S: Session> Drop for Call<'_, S> {
     fn drop(&mut self) {
-        match self.kind {
-            Kind::Stream => self.state().lock().is_streaming = false,
-            Kind::Write if !self.has_ended => self.state().lock().abandoned_writes += 1,
-            Kind::Write | Kind::Read => {}
+        let unfinished = self.observation.take();
+        let mut loan = self.held.state().lock();
+        loan.calls -= 1;
+        loan.is_streaming &= self.kind != Kind::Stream;
+        loan.abandoned_writes += usize::from(self.kind == Kind::Write && unfinished.is_some());
+        drop(loan);
+        if let Some(observation) = unfinished {
+            let outcome = match self.kind {
+                Kind::Stream => Outcome::Rows(None),
+                Kind::Harmless | Kind::Write => Outcome::Abandoned,
+            };
+            observation.end(&*self.held, outcome);
         }
+    }
+}
+
+impl<S: Session> fmt::Debug for Call<'_, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Call").finish_non_exhaustive()
     }
 }

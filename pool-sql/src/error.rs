@@ -22,6 +22,9 @@ pub enum ErrorKind {
     /// `query_one` or `query_opt` got another number of rows. The statement did run. `is_no_rows`
     /// tells none from too many.
     RowCount,
+    /// A scope's `timeout` passed while the statement was running. The statement is stopped, and may
+    /// or may not have taken effect. A wait for a loan that times out has the kind `Pool`.
+    TimedOut,
     /// The call cannot work here, and nothing ran. The text gives the remedy.
     Refused,
     /// A call on a pool left a transaction open, which was rolled back.
@@ -42,6 +45,7 @@ struct Details {
     cause: BoxError,
     code: Option<String>,
     never_ran: bool,
+    is_conflict: bool,
 }
 
 impl Error {
@@ -53,6 +57,7 @@ impl Error {
             cause: cause.into(),
             code: None,
             never_ran: false,
+            is_conflict: false,
         }))
     }
 
@@ -67,6 +72,13 @@ impl Error {
         let count = count.map_or("more".into(), |count| count.to_string());
         let text = format!("expected one row, but got {count}");
         Self::new(ErrorKind::RowCount, text)
+    }
+
+    /// The error of a statement that was still running at its [deadline](crate::Held::deadline).
+    pub fn timed_out() -> Self {
+        let text = "the scope's `timeout` passed while the statement was running, so it was \
+                    stopped; it may or may not have taken effect";
+        Self::new(ErrorKind::TimedOut, text)
     }
 
     /// Changes the kind.
@@ -89,6 +101,19 @@ impl Error {
     pub fn with_never_ran(mut self, never_ran: bool) -> Self {
         self.0.never_ran = never_ran;
         self
+    }
+
+    /// Says whether the error is a serialization failure or a deadlock, after which the transaction
+    /// is worth running again.
+    #[must_use]
+    pub fn with_conflict(mut self, is_conflict: bool) -> Self {
+        self.0.is_conflict = is_conflict;
+        self
+    }
+
+    /// What [`with_conflict`](Self::with_conflict) was given.
+    pub fn is_conflict(&self) -> bool {
+        self.0.is_conflict
     }
 
     /// What went wrong, for a program to match on.

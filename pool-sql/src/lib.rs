@@ -8,8 +8,9 @@
 //! 3. Its `Query` trait has the database's own statement methods, each of which is one call of
 //!    [`Target::run`].
 //!
-//! The layer then borrows and returns connections, nests transactions, and refuses the calls that
-//! would silently lose their effect. `docs/adapters.md` has a whole adapter.
+//! The layer then borrows and returns connections, nests and retries transactions, traces
+//! statements, and refuses the calls that would silently lose their effect.
+//! `docs/adapters.md` has a whole adapter.
 
 #![forbid(unsafe_code)]
 
@@ -17,6 +18,8 @@ mod adapter;
 mod call;
 mod error;
 mod modes;
+mod observe;
+mod retry;
 mod session;
 mod state;
 mod stream;
@@ -28,12 +31,13 @@ pub use call::{Call, Held};
 pub use error::{Error, ErrorKind};
 pub use modes::{Isolation, Modes};
 pub use pool_core::adapter::{AnyLoan, AnyPool, Origin, Source};
+pub use retry::Transact;
 pub use session::{Command, Request, Session, Status, Step};
 pub use state::State;
 pub use stream::Incoming;
 pub use target::Target;
 pub use tokens::{Dialect, Tokens};
-pub use transaction::{PoolExt, Transaction};
+pub use transaction::{Nest, PoolExt, Transaction};
 
 /// What the output of [`adapter!`] refers to.
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::panic::Location;
 use std::time::Instant;
 
-use crate::{AnyLoan, AnyPool, Dialect, Error, ErrorKind, Modes, State};
+use crate::{AnyLoan, AnyPool, Dialect, Error, ErrorKind, Isolation, Modes, State};
 
 /// A connection to a SQL database.
 pub trait Session: Send + Sync + Sized + 'static {
@@ -16,10 +16,14 @@ pub trait Session: Send + Sync + Sized + 'static {
     /// How the database writes comments and quoted text.
     const DIALECT: Dialect;
 
+    /// The weakest isolation level that a transaction can have if it asks for none.
+    const LEAST_ISOLATION: Isolation = Isolation::ReadCommitted;
+
     /// The layer's own record of this connection.
     fn state(&self) -> &State;
 
-    /// Whether a transaction will be open once the commands that were already sent have run.
+    /// Whether a transaction will be open once the commands that were already sent have run. This
+    /// must not wait, or use the [`State`].
     fn status(&self) -> Status;
 
     /// Begins or ends a transaction or a savepoint.
@@ -98,6 +102,8 @@ pub struct Request {
     /// Whether the call may write. If such a call is dropped in a transaction, nobody knows what
     /// the transaction holds, so its commit is refused.
     pub writes: bool,
+    /// When the scope's `timeout` ends the call, for a call on a scope that has one.
+    pub deadline: Option<Instant>,
 }
 
 /// The start or the end of a transaction or savepoint.

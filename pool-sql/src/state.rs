@@ -5,11 +5,13 @@ use std::fmt;
 use parking_lot::{Mutex, MutexGuard};
 use pool_core::Settings;
 
-use crate::{Error, ErrorKind, Session};
+use crate::observe::Labels;
+use crate::{Error, ErrorKind, Isolation, Session};
 
 /// What the layer knows about a connection. The connection keeps it, for [`Session::state`].
 pub struct State {
     pub(crate) resets: bool,
+    pub(crate) labels: Labels,
     loan: Mutex<LoanState>,
 }
 
@@ -18,7 +20,16 @@ pub struct State {
 pub(crate) struct LoanState {
     /// How many transactions are open, each inside the one before.
     pub depth: usize,
-    /// Whether a stream or a COPY is open. Another call could wait behind it for ever.
+    /// The isolation level that the outermost one asked for.
+    pub isolation: Option<Isolation>,
+    /// Whether one of them was opened through a shared reference to the loan or the connection.
+    /// Otherwise the only way to the connection is through a transaction, which derefs to it.
+    pub connection_has_child: bool,
+    /// Whether a statement in them lost a conflict with another transaction.
+    pub has_conflict: bool,
+    /// How many calls are under way.
+    pub calls: usize,
+    /// Whether one of those is a stream or a COPY. Another call could wait behind it for ever.
     pub is_streaming: bool,
     /// How many calls that may have written were dropped, and not rolled back since.
     pub abandoned_writes: usize,
@@ -29,8 +40,23 @@ impl State {
     pub fn new(settings: &Settings) -> Self {
         Self {
             resets: settings.reset,
+            labels: Labels::new(settings),
             loan: Mutex::default(),
         }
+    }
+
+    /// Names the connection's server in traces and metrics.
+    #[must_use]
+    pub fn with_server(mut self, address: impl Into<String>, port: Option<u16>) -> Self {
+        (self.labels.address, self.labels.port) = (Some(address.into()), port);
+        self
+    }
+
+    /// Names the connection's database in traces and metrics.
+    #[must_use]
+    pub fn with_database(mut self, name: impl Into<String>) -> Self {
+        self.labels.database = Some(name.into());
+        self
     }
 
     /// Forgets the transactions and streams that a borrower leaked. Call it from `on_return`.
@@ -54,16 +80,23 @@ impl fmt::Debug for State {
     }
 }
 
-/// Checks that a call may use `session` now.
-pub(crate) fn admit(session: &impl Session) -> Result<(), Error> {
-    let loan = session.state().lock();
-    if loan.is_streaming {
-        let text = "a row stream or COPY is using this connection; finish or drop it first";
-        return Err(Error::new(ErrorKind::Refused, text));
+impl LoanState {
+    /// Checks that a call may use the connection now. The call is made on the transaction at `depth`,
+    /// or without one on the connection itself.
+    pub fn admit(&self, session: &impl Session, depth: Option<usize>) -> Result<(), Error> {
+        if self.is_streaming {
+            let text = "a row stream or COPY is using this connection; finish or drop it first";
+            return Err(Error::new(ErrorKind::Refused, text));
+        }
+        if depth.map_or(self.connection_has_child, |depth| depth < self.depth) {
+            let text = "a transaction that was opened on this one, or on this loan, is still open, \
+                        and would undo this call if it rolled back; make the call on that \
+                        transaction, or end it first";
+            return Err(Error::new(ErrorKind::Refused, text));
+        }
+        match self.depth {
+            0 => Ok(()),
+            _ => session.status().check(),
+        }
     }
-    if loan.depth == 0 {
-        return Ok(());
-    }
-    drop(loan);
-    session.status().check()
 }

@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::time::Instant;
 
-use crate::state::admit;
+use crate::call::Kind;
+use crate::observe::{Observation, Outcome};
 use crate::{AnyPool, Call, Error, ErrorKind, Held, Origin, Request, Session, Source};
 
 /// How many connections one call on a pool may try, while each proves dead before anything ran.
@@ -18,7 +20,8 @@ pub struct Target<'p, 'a, S> {
 
 enum Place<'p, 'a, S> {
     Pool(&'p dyn AnyPool<S>),
-    Connection(&'a S),
+    /// A connection, and the depth of the transaction that the call is made on, if any.
+    Connection(&'a S, Option<usize>),
 }
 
 impl<'a, S: Session> Target<'a, 'a, S> {
@@ -28,9 +31,8 @@ impl<'a, S: Session> Target<'a, 'a, S> {
     pub fn of(source: &'a (impl Source<Resource = S> + ?Sized)) -> Self {
         Self::new(match source.origin() {
             Origin::Pool(pool) => Place::Pool(pool),
-            Origin::Resource(session) | Origin::Transaction(session, _) => {
-                Place::Connection(session)
-            }
+            Origin::Resource(session) => Place::Connection(session, None),
+            Origin::Transaction(session, depth) => Place::Connection(session, Some(depth)),
         })
     }
 }
@@ -50,6 +52,7 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
             site: Location::caller(),
             blocking: false,
             writes: false,
+            deadline: None,
         };
         Self { place, request }
     }
@@ -78,13 +81,12 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     pub async fn run<T, F>(
         self,
         sql: &str,
-        work: impl FnMut(Held<'a, S>) -> F,
+        mut work: impl FnMut(Held<'a, S>) -> F,
     ) -> Result<T, S::Error>
     where
         F: Future<Output = Result<(T, Option<u64>), S::Error>>,
     {
-        let is_write = self.request.writes;
-        let (output, call) = self.start(sql, is_write, work).await?;
+        let (output, call) = self.start(sql, self.kind(), |held, _| work(held)).await?;
         call.finish(Ok(output))
     }
 
@@ -97,49 +99,70 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     pub async fn open<T, F>(
         self,
         sql: &str,
-        work: impl FnMut(Held<'a, S>) -> F,
-    ) -> Result<(T, Call<'a, S>), S::Error>
-    where
-        F: Future<Output = Result<T, S::Error>>,
-    {
-        let is_write = self.request.writes;
-        let (output, call) = self.start(sql, is_write, work).await?;
-        Ok((output, call.into_stream()))
-    }
-
-    pub(crate) async fn start<T, F>(
-        self,
-        sql: &str,
-        is_write: bool,
         mut work: impl FnMut(Held<'a, S>) -> F,
     ) -> Result<(T, Call<'a, S>), S::Error>
     where
         F: Future<Output = Result<T, S::Error>>,
     {
+        let (output, call) = self.start(sql, self.kind(), |held, _| work(held)).await?;
+        Ok((output, call.into_stream()))
+    }
+
+    /// Whether the call is made on a loan or a connection, and not on a pool or a transaction.
+    pub(crate) fn is_connection(&self) -> bool {
+        matches!(self.place, Place::Connection(_, None))
+    }
+
+    fn kind(&self) -> Kind {
+        match self.request.writes {
+            true => Kind::Write,
+            false => Kind::Harmless,
+        }
+    }
+
+    /// Gets a connection and runs `work` on it. Gives the call, which is still to be ended.
+    pub(crate) async fn start<T, F>(
+        mut self,
+        sql: &str,
+        kind: Kind,
+        mut work: impl FnMut(Held<'a, S>, Request) -> F,
+    ) -> Result<(T, Call<'a, S>), S::Error>
+    where
+        F: Future<Output = Result<T, S::Error>>,
+    {
+        if let Place::Pool(pool) = self.place {
+            let timeout = pool.timeout();
+            self.request.deadline = timeout.and_then(|limit| Instant::now().checked_add(limit));
+        }
         let mut attempt = 1;
         loop {
-            let held = self.hold(sql).await?;
-            let call = Call::new(held.clone(), is_write);
-            let may_retry = held.is_loan() && attempt < ATTEMPTS;
-            match work(held).await {
-                Ok(output) => return Ok((output, call)),
+            let mut observation = Observation::start::<S>(sql, self.request);
+            let held = match self.hold(sql).await {
+                Ok(held) => held,
                 Err(error) => {
-                    call.complete();
-                    if !(may_retry && error.as_ref().never_ran()) {
-                        return Err(error);
-                    }
+                    observation.refuse(self.label(), error.as_ref());
+                    return Err(error);
                 }
+            };
+            let _running = observation.run(&*held, sql);
+            let call = Call::new(held.clone(), kind, observation);
+            let error = match self.within_deadline(work(held.clone(), self.request)).await {
+                Some(Ok(output)) => return Ok((output, call)),
+                Some(Err(error)) => error,
+                None => Error::timed_out().into(),
+            };
+            call.complete(Outcome::Failed(error.as_ref()));
+            if !(held.is_loan() && error.as_ref().never_ran() && attempt < ATTEMPTS) {
+                return Err(error);
             }
             attempt += 1;
         }
     }
 
+    /// Gets the connection, if the call may use it, and counts the call as under way.
     async fn hold(&self, sql: &str) -> Result<Held<'a, S>, S::Error> {
-        match self.place {
-            Place::Connection(session) => {
-                admit(session)?;
-                Ok(Held::Given(session))
-            }
+        let (held, depth) = match self.place {
+            Place::Connection(session, depth) => (Held::given(session), depth),
             Place::Pool(pool) => {
                 let loan = S::borrow(pool, self.request).await?;
                 if loan.state().resets
@@ -147,11 +170,49 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
                 {
                     return Err(Error::new(ErrorKind::Refused, text).into());
                 }
-                Ok(Held::Loan(loan))
+                (Held::loan(loan, self.request.deadline), None)
             }
+        };
+        let mut loan = held.state().lock();
+        loan.admit(&*held, depth)?;
+        loan.calls += 1;
+        drop(loan);
+        Ok(held)
+    }
+
+    /// Gives `None` if the scope's `timeout` passes first.
+    async fn within_deadline<F: Future>(&self, work: F) -> Option<F::Output> {
+        let (Place::Pool(pool), Some(deadline)) = (self.place, self.request.deadline) else {
+            return Some(work.await);
+        };
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        // A pool that has given a loan has its timer thread, so this has no other way to fail.
+        pool.timer().timeout(time_left, work).await.ok()?
+    }
+
+    fn label(&self) -> &str {
+        match self.place {
+            Place::Pool(pool) => pool.label(),
+            Place::Connection(session, _) => &session.state().labels.pool,
         }
     }
 }
+
+impl<S> Clone for Target<'_, '_, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Target<'_, '_, S> {}
+
+impl<S> Clone for Place<'_, '_, S> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<S> Copy for Place<'_, '_, S> {}
 
 impl<S> fmt::Debug for Target<'_, '_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -6,8 +6,12 @@ use std::time::Instant;
 
 use pool_core::{Lend, Lender};
 
+use crate::call::Kind;
+use crate::observe::{Observation, Outcome};
+use crate::state::LoanState;
 use crate::{
-    Command, Error, ErrorKind, Held, Modes, Origin, Request, Session, Source, Status, Step, Target,
+    Call, Command, Error, ErrorKind, Held, Modes, Origin, Request, Session, Source, Status, Step,
+    Target,
 };
 
 /// A transaction, or a savepoint in one. It is rolled back if it is dropped.
@@ -23,9 +27,14 @@ pub struct Transaction<'a, S: Session> {
     request: Request,
     called_at: Instant,
     needs_rollback: bool,
+    /// Whether it was opened through a shared reference to its loan or connection.
+    is_connections_child: bool,
     /// The loan's count at the start. Any more were abandoned in this transaction.
     earlier_abandoned_writes: usize,
 }
+
+/// A new transaction, or why it could not start.
+type Begun<'a, S> = Result<Transaction<'a, S>, <S as Session>::Error>;
 
 /// Transactions that own their loan, and so can outlive the reference to their pool.
 pub trait PoolExt<S: Session> {
@@ -39,44 +48,126 @@ pub trait PoolExt<S: Session> {
     ///
     /// The future may be dropped at any point, and leaves no transaction open.
     #[track_caller]
-    fn begin(&self) -> impl Future<Output = Result<Transaction<'static, S>, S::Error>> + Send {
+    fn begin(&self) -> impl Future<Output = Begun<'static, S>> + Send {
         self.begin_with(Modes::new())
     }
 
     /// Like [`begin`](Self::begin), with an [`Isolation`](crate::Isolation) or other modes.
     #[track_caller]
-    fn begin_with(
-        &self,
-        modes: impl Into<Modes>,
-    ) -> impl Future<Output = Result<Transaction<'static, S>, S::Error>> + Send;
+    fn begin_with(&self, modes: impl Into<Modes>)
+    -> impl Future<Output = Begun<'static, S>> + Send;
 }
 
 impl<C: Lend<Resource: Session>> PoolExt<C::Resource> for Lender<C> {
     fn begin_with(
         &self,
         modes: impl Into<Modes>,
-    ) -> impl Future<
-        Output = Result<Transaction<'static, C::Resource>, <C::Resource as Session>::Error>,
-    > + Send {
+    ) -> impl Future<Output = Begun<'static, C::Resource>> + Send {
         Target::pool(self).begin(modes.into())
     }
 }
 
+/// Transactions for code that takes `&impl Query`, and so does not know what it was given.
+///
+/// Every `Query` has these methods, and such code needs no import for them. This trait is not in the
+/// prelude, so that `transaction` on a loan is the loan's own method, which borrows it mutably.
+pub trait Nest: Source<Resource: Session> + Send + Sync {
+    /// Starts a transaction on a pool or a loan, or a savepoint in a transaction. Until it ends,
+    /// other calls on that loan or transaction are refused.
+    ///
+    /// # Errors
+    ///
+    /// The pool's or the database's, or a refusal if another call is using the loan or transaction.
+    ///
+    /// # Cancel safety
+    ///
+    /// The future may be dropped at any point, and leaves no new transaction open.
+    #[track_caller]
+    fn transaction(&self) -> impl Future<Output = Begun<'_, Self::Resource>> + Send {
+        self.transaction_with(Modes::new())
+    }
+
+    /// Like [`transaction`](Self::transaction), with an [`Isolation`](crate::Isolation) or other
+    /// modes. A savepoint has the modes of its transaction, and is refused if it asks for a stronger
+    /// isolation than that did.
+    #[track_caller]
+    fn transaction_with(
+        &self,
+        modes: impl Into<Modes>,
+    ) -> impl Future<Output = Begun<'_, Self::Resource>> + Send {
+        Target::of(self).nest(modes.into())
+    }
+}
+
+impl<Q: Source<Resource: Session> + Send + Sync + ?Sized> Nest for Q {}
+
+/// How the caller reaches the loan or the connection that a transaction starts on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Access {
+    /// The transaction starts on a pool, or on another transaction.
+    Indirect,
+    Exclusive,
+    Shared,
+}
+
 impl<'a, S: Session> Target<'_, 'a, S> {
+    /// Starts a transaction on a pool, or on a connection that the caller borrows mutably.
+    ///
+    /// # Errors
+    ///
+    /// The pool's or the database's, or a refusal if the connection is in a transaction already.
+    pub fn begin(self, modes: Modes) -> impl Future<Output = Begun<'a, S>> + Send {
+        self.start_transaction(modes, Access::Exclusive)
+    }
+
     /// Starts a transaction, or a savepoint if the target is in a transaction already.
     ///
     /// # Errors
     ///
-    /// The pool's or the database's, or a refusal if the connection is in a transaction that was
-    /// begun with SQL of the program's own.
-    pub async fn begin(mut self, modes: Modes) -> Result<Transaction<'a, S>, S::Error> {
+    /// Those of [`Nest::transaction`].
+    pub fn nest(self, modes: Modes) -> impl Future<Output = Begun<'a, S>> + Send {
+        self.start_transaction(modes, Access::Shared)
+    }
+
+    async fn start_transaction(mut self, modes: Modes, access: Access) -> Begun<'a, S> {
         self.request.writes = !modes.read_only;
-        let (request, called_at) = (self.request, Instant::now());
-        let start = |held| Transaction::start(held, modes, request, called_at);
+        let access = if self.is_connection() {
+            access
+        } else {
+            Access::Indirect
+        };
+        let called_at = Instant::now();
+        let start = |held, request| Transaction::start(held, modes, access, request, called_at);
         // A `BEGIN` that is dropped is rolled back, so it leaves no write in doubt.
-        let (transaction, call) = self.start("BEGIN", false, start).await?;
-        call.complete();
+        let (transaction, call) = self.start("BEGIN", Kind::Harmless, start).await?;
+        call.complete(Outcome::Rows(None));
         Ok(transaction)
+    }
+}
+
+/// Why no transaction or savepoint can start now, if none can.
+fn refusal<S: Session>(
+    session: &S,
+    loan: &LoanState,
+    modes: Modes,
+    access: Access,
+) -> Option<&'static str> {
+    let is_in_foreign_transaction = match loan.depth {
+        0 => session.status() == Status::Open,
+        _ => access == Access::Exclusive,
+    };
+    let isolation = loan.isolation.max(Some(S::LEAST_ISOLATION));
+    if is_in_foreign_transaction {
+        Some("a transaction is already open on this connection; use `savepoint`")
+    } else if loan.calls > 1 {
+        Some("another call is using this connection, and would become part of the new transaction")
+    } else if loan.depth > 0 && modes.isolation > isolation {
+        Some(
+            "a savepoint cannot have a stronger isolation than its transaction; begin the outer \
+             transaction with that isolation",
+        )
+    } else {
+        None
     }
 }
 
@@ -84,15 +175,19 @@ impl<'a, S: Session> Transaction<'a, S> {
     async fn start(
         held: Held<'a, S>,
         modes: Modes,
+        access: Access,
         request: Request,
         called_at: Instant,
-    ) -> Result<Self, S::Error> {
-        if !held.state().in_transaction() && held.status() == Status::Open {
-            let text = "a transaction is already open on this connection; use `savepoint`";
-            return Err(Error::new(ErrorKind::Refused, text).into());
-        }
+    ) -> Begun<'a, S> {
         let (depth, earlier_abandoned_writes) = {
             let mut loan = held.state().lock();
+            if let Some(text) = refusal(&*held, &loan, modes, access) {
+                return Err(Error::new(ErrorKind::Refused, text).into());
+            }
+            if loan.depth == 0 {
+                (loan.isolation, loan.has_conflict) = (modes.isolation, false);
+            }
+            loan.connection_has_child |= access == Access::Shared;
             loan.depth += 1;
             (loan.depth, loan.abandoned_writes)
         };
@@ -103,11 +198,28 @@ impl<'a, S: Session> Transaction<'a, S> {
             request,
             called_at,
             needs_rollback: true,
+            is_connections_child: access == Access::Shared,
             earlier_abandoned_writes,
         };
         let begun = transaction.send(Step::Begin(modes)).await;
         transaction.needs_rollback = begun.is_ok();
+        transaction.request.deadline = None;
         begun.map(|()| transaction)
+    }
+
+    /// [`Nest::transaction`]: a savepoint that needs no `&mut`.
+    #[track_caller]
+    pub fn transaction(&self) -> impl Future<Output = Begun<'_, S>> + Send {
+        Nest::transaction(self)
+    }
+
+    /// [`Nest::transaction_with`].
+    #[track_caller]
+    pub fn transaction_with(
+        &self,
+        modes: impl Into<Modes>,
+    ) -> impl Future<Output = Begun<'_, S>> + Send {
+        Nest::transaction_with(self, modes)
     }
 
     /// Starts a savepoint: a transaction inside this one, whose failure this one can survive.
@@ -116,10 +228,8 @@ impl<'a, S: Session> Transaction<'a, S> {
     ///
     /// If this transaction has failed or ended, or the connection is lost.
     #[track_caller]
-    pub fn savepoint(
-        &mut self,
-    ) -> impl Future<Output = Result<Transaction<'_, S>, S::Error>> + Send {
-        Target::of(self).begin(Modes::new())
+    pub fn savepoint(&mut self) -> impl Future<Output = Begun<'_, S>> + Send {
+        Nest::transaction(self)
     }
 
     /// Commits. The changes of a savepoint become part of the transaction around it.
@@ -156,11 +266,15 @@ impl<'a, S: Session> Transaction<'a, S> {
     /// case the server rolls back by itself. A savepoint also gives
     /// [`RolledBack`](ErrorKind::RolledBack) if the transaction around it is gone too.
     pub async fn rollback(self) -> Result<(), S::Error> {
-        let is_outermost = self.depth == 1;
+        let is_outermost = self.is_outermost();
         match self.end(Step::Rollback).await {
             Err(error) if is_outermost && error.as_ref().kind() == ErrorKind::RolledBack => Ok(()),
             result => result,
         }
+    }
+
+    pub(crate) fn is_outermost(&self) -> bool {
+        self.depth == 1
     }
 
     async fn end(mut self, step: Step) -> Result<(), S::Error> {
@@ -171,9 +285,19 @@ impl<'a, S: Session> Transaction<'a, S> {
             let rollback = self.command(Step::Rollback);
             self.held.send(Command { depth, ..rollback }).await?;
         }
+        let sql = if step == Step::Commit {
+            "COMMIT"
+        } else {
+            "ROLLBACK"
+        };
+        let mut observation = Observation::start::<S>(sql, self.request);
+        let _running = observation.run(&*self.held, sql);
+        self.state().lock().calls += 1;
+        let call = Call::new(Held::given(&*self.held), Kind::Harmless, observation);
         self.needs_rollback = false;
         let ended = self.send(step).await;
         self.needs_rollback = ended.is_err();
+        call.complete(Outcome::of(&ended));
         ended
     }
 
@@ -199,6 +323,7 @@ impl<S: Session> Drop for Transaction<'_, S> {
         }
         let mut loan = self.state().lock();
         loan.depth = self.depth - 1;
+        loan.connection_has_child &= !self.is_connections_child;
         loan.abandoned_writes = self.earlier_abandoned_writes;
     }
 }
