@@ -28,6 +28,7 @@ mod errand;
 mod error;
 mod link;
 mod listen;
+mod notice;
 mod query;
 mod sql;
 mod stream;

@@ -238,8 +238,7 @@ pub(crate) async fn drive(
             yield_to_task().await;
         }
         match message {
-            // As the driver's own task does.
-            AsyncMessage::Notice(it) => log::info!("{}: {}", it.severity(), it.message()),
+            AsyncMessage::Notice(notice) => crate::notice::log(&notice),
             AsyncMessage::Notification(notification) => {
                 let listener = link.listener.lock().clone();
                 if let Some(listener) = listener {
