@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::call::Kind;
 use crate::observe::{Observation, Outcome};
-use crate::{AnyPool, Call, Error, ErrorKind, Held, Origin, Request, Session, Source};
+use crate::{AnyLoan, AnyPool, Call, Error, ErrorKind, Held, Origin, Request, Session, Source};
 
 /// How many connections one call on a pool may try, while each proves dead before anything ran.
 const ATTEMPTS: usize = 4;
@@ -90,6 +90,27 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         call.finish(Ok(output))
     }
 
+    /// Like [`run`](Self::run), with `borrow` in place of [`Session::borrow`]. That is for calls
+    /// which get their loans in another way, as PostgreSQL's reads share theirs.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`run`](Self::run).
+    pub async fn run_with<T, B, F>(
+        self,
+        sql: &str,
+        borrow: impl FnMut(&'p dyn AnyPool<S>, Request) -> B,
+        mut work: impl FnMut(Held<'a, S>) -> F,
+    ) -> Result<T, S::Error>
+    where
+        B: Future<Output = Result<AnyLoan<S>, S::Error>>,
+        F: Future<Output = Result<(T, Option<u64>), S::Error>>,
+    {
+        let start = self.start_with(sql, self.kind(), borrow, |held, _| work(held));
+        let (output, call) = start.await?;
+        call.finish(Ok(output))
+    }
+
     /// Like [`run`](Self::run), for a call that goes on after `work`, such as a stream of rows. Its
     /// connection refuses other calls until the [`Call`] is finished or dropped.
     ///
@@ -121,13 +142,27 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     }
 
     /// Gets a connection and runs `work` on it. Gives the call, which is still to be ended.
-    pub(crate) async fn start<T, F>(
+    pub(crate) fn start<T, F>(
+        self,
+        sql: &str,
+        kind: Kind,
+        work: impl FnMut(Held<'a, S>, Request) -> F,
+    ) -> impl Future<Output = Result<(T, Call<'a, S>), S::Error>>
+    where
+        F: Future<Output = Result<T, S::Error>>,
+    {
+        self.start_with(sql, kind, S::borrow, work)
+    }
+
+    async fn start_with<T, B, F>(
         mut self,
         sql: &str,
         kind: Kind,
+        mut borrow: impl FnMut(&'p dyn AnyPool<S>, Request) -> B,
         mut work: impl FnMut(Held<'a, S>, Request) -> F,
     ) -> Result<(T, Call<'a, S>), S::Error>
     where
+        B: Future<Output = Result<AnyLoan<S>, S::Error>>,
         F: Future<Output = Result<T, S::Error>>,
     {
         if let Place::Pool(pool) = self.place {
@@ -137,7 +172,7 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         let mut attempt = 1;
         loop {
             let mut observation = Observation::start::<S>(sql, self.request);
-            let held = match self.hold(sql).await {
+            let held = match self.hold(sql, &mut borrow).await {
                 Ok(held) => held,
                 Err(error) => {
                     observation.refuse(self.label(), error.as_ref());
@@ -160,11 +195,15 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     }
 
     /// Gets the connection, if the call may use it, and counts the call as under way.
-    async fn hold(&self, sql: &str) -> Result<Held<'a, S>, S::Error> {
+    async fn hold<B: Future<Output = Result<AnyLoan<S>, S::Error>>>(
+        &self,
+        sql: &str,
+        borrow: impl FnOnce(&'p dyn AnyPool<S>, Request) -> B,
+    ) -> Result<Held<'a, S>, S::Error> {
         let (held, depth) = match self.place {
             Place::Connection(session, depth) => (Held::given(session), depth),
             Place::Pool(pool) => {
-                let loan = S::borrow(pool, self.request).await?;
+                let loan = borrow(pool, self.request).await?;
                 if loan.state().resets
                     && let Some(text) = S::refusal_on_pool(sql)
                 {
