@@ -51,3 +51,8 @@ async fn a_dead_resource_in_constant_use_is_replaced() {
 async fn a_reset_that_notices_nothing_is_no_check() {
     is_replaced::<true>(Lender::pinjam).await;
 }
+
+#[tokio::test]
+async fn a_check_that_try_acquire_skips_follows_the_return() {
+    is_replaced::<false>(Lender::try_acquire).await;
+}

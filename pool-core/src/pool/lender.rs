@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use super::acquire::Acquire;
+use super::scope::Conditions;
 #[cfg(doc)]
 use crate::ErrorKind;
-use crate::pool::scope::{Acquire, Conditions};
-use crate::runtime::{Checkout, Engine};
+use crate::runtime::{Engine, Request};
 use crate::state::Goal;
 use crate::types::record::Site;
 use crate::types::time::Nanos;
@@ -146,9 +147,12 @@ impl<C: Lend> Lender<C> {
     #[track_caller]
     #[inline]
     pub fn try_acquire(&self) -> Result<Loan<C>, Error> {
+        let site = Location::caller();
         match &self.conditions {
-            None => self.engine().try_checkout(Location::caller()),
-            Some(conditions) => conditions.try_acquire(self, Location::caller()),
+            None => self
+                .take_cached(site)
+                .map_or_else(|| self.engine().try_request(site).map(Loan::new), Ok),
+            Some(scope) => scope.try_acquire(self, site),
         }
     }
 
@@ -278,17 +282,30 @@ impl<C: Lend> Lender<C> {
 
     #[inline]
     pub(crate) fn acquire_at(&self, site: Site, timeout: Nanos) -> Acquire<'_, C> {
-        match &self.conditions {
-            None => Acquire::Direct(Checkout::new(self.engine(), site, timeout)),
-            Some(conditions) => conditions.acquire(self, site, timeout.into()),
+        Acquire::New(self, site, timeout)
+    }
+
+    /// Starts a checkout in the thread cache. A scope does that itself, after taking its permits.
+    #[inline(always)]
+    pub(super) fn take_cached(&self, site: Site) -> Option<Loan<C>> {
+        match self.conditions {
+            None => self.engine().start_checkout(site).map(Loan::new),
+            Some(_) => None,
         }
     }
 
     #[inline]
     fn pinjam_at(&self, site: Site, timeout: Nanos) -> Result<Loan<C>, Error> {
+        (self.take_cached(site)).map_or_else(|| self.block_past_cache(site, timeout), Ok)
+    }
+
+    #[inline(never)]
+    fn block_past_cache(&self, site: Site, timeout: Nanos) -> Result<Loan<C>, Error> {
         match &self.conditions {
-            None => self.engine().blocking_checkout(site, timeout),
-            Some(conditions) => block_on(conditions.acquire(self, site, timeout.into())),
+            None => Request::new(self.engine(), site, timeout)
+                .wait()
+                .map(Loan::new),
+            Some(scope) => block_on(scope.acquire(self, site, timeout.into())),
         }
     }
 }

@@ -44,6 +44,7 @@ pub struct Loan<C: Lend> {
 }
 
 impl<C: Lend> Loan<C> {
+    #[inline]
     pub(crate) fn new(entry: Box<Entry<C>>) -> Self {
         Self {
             entry: Some(entry),

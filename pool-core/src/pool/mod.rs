@@ -1,5 +1,6 @@
 //! What a user holds: pools, builders, scopes and loans. Each call is passed on to the engine.
 
+mod acquire;
 pub(crate) mod builder;
 pub(crate) mod lender;
 pub(crate) mod loan;

@@ -1,67 +1,52 @@
-//! The way of one acquire, up to the queue: the thread's cell, its pile, and the idle list.
+//! The start of a loan: from the thread cache if it can be, and otherwise from the machine, at once
+//! or after a wait in the queue.
+//!
+//! However a resource arrives, [`Engine::lend`] has the last look at it.
 
-use std::hint::cold_path;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
+use super::oneshot::{Receiver, Sender};
 use super::report::waited;
-use super::{Engine, Entry, catch_panic};
-use crate::state::IdleAction;
-use crate::types::error::{Asked, Refusal};
+use super::{Engine, Entry, Reply, block_on, catch_panic};
+use crate::state::{Answer, Gate, Ticket};
 use crate::types::record::{Borrower, Site};
 use crate::types::time::{CoarseInstant, Instant, Nanos};
-use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, Lend, Loan};
+use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, Lend};
+
+/// A resource that is recorded as lent, or why there is none.
+pub(crate) type Lent<C> = Result<Box<Entry<C>>, Error>;
 
 /// A resource that could not be lent after all.
-pub(super) struct Unfit<C: Lend>(pub Box<Entry<C>>, pub CloseReason);
+struct Unfit<C: Lend>(Box<Entry<C>>, CloseReason);
 
 impl<C: Lend> Engine<C> {
-    /// A checkout that will not wait.
-    #[inline]
-    pub fn try_checkout(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
-        (self.begin_checkout(site)).map_or_else(|| self.try_at_lock(site), Ok)
-    }
-
-    /// A checkout that blocks this thread.
-    #[inline]
-    pub fn blocking_checkout(
-        self: &Arc<Self>,
-        site: Site,
-        timeout: Nanos,
-    ) -> Result<Loan<C>, Error> {
-        (self.begin_checkout(site)).map_or_else(|| self.block_in_queue(site, timeout), Ok)
-    }
-
-    /// Gives a loan if there is one to be had without queueing.
+    /// The first half of every checkout. It reports the start, and lends from the thread cache if it
+    /// can. If not, the second half is [`try_request`](Self::try_request) or a [`Request`].
     #[inline(always)]
-    pub(super) fn begin_checkout(self: &Arc<Self>, site: Site) -> Option<Loan<C>> {
-        if self.events.hears_each_loan() {
-            self.report_start(site);
-        }
-        if !self.cache.is_open() {
-            return None;
-        }
-        let entry = self.cache.take_top().or_else(|| self.take_recent())?;
-        let now = CoarseInstant::now();
-        let fit = self.ages.classify(&entry.meta, now, true) == IdleAction::Lend;
-        if fit && self.cache.admits(entry.meta.id) {
+    pub fn start_checkout(&self, site: Site) -> Option<Box<Entry<C>>> {
+        self.report_start(site);
+        let (entry, now) = (self.cache.take()?, CoarseInstant::now());
+        if self.ages.is_fresh(&entry.meta, now) && self.cache.gate().admits(entry.meta.id) {
             return self.lend_or_discard(entry, site, now);
         }
-        cold_path();
+        std::hint::cold_path();
         entry.give_back();
         None
     }
 
-    fn try_at_lock(self: &Arc<Self>, site: Site) -> Result<Loan<C>, Error> {
-        self.start_timer()
-            .map_err(|why| self.refuse(why, site, None))?;
-        // A service that sheds load refuses most when it can least afford the lock.
-        while !self.cache.is_exhausted() {
-            let answer = self.step(|machine, step| machine.try_request(step));
+    /// Asks the machine for a resource, without waiting.
+    pub fn try_request(self: &Arc<Self>, site: Site) -> Lent<C> {
+        while self.cache.gate() != Gate::EXHAUSTED {
+            let request = |()| self.step(|machine, step| machine.try_request(step));
+            let answer = self.start_timer().and_then(request);
             let Some(entry) = answer.map_err(|why| self.refuse(why, site, None))? else {
                 break;
             };
-            if let Some(loan) = self.lend_or_discard(entry, site, CoarseInstant::now()) {
-                return Ok(loan);
+            if let Some(entry) = self.lend_or_discard(entry, site, CoarseInstant::now()) {
+                return Ok(entry);
             }
         }
         self.report_failure(
@@ -72,45 +57,33 @@ impl<C: Lend> Engine<C> {
         Err(Error::all_in_use(self.events.shared_label()))
     }
 
-    /// From this thread's pile, or else from the machine, with a new pile.
-    #[cold]
-    fn take_recent(self: &Arc<Self>) -> Option<Box<Entry<C>>> {
-        self.cache.take_from_pile().or_else(|| {
-            self.step_without_drain(|machine, step| {
-                let newest = machine.take_recent(step)?;
-                let share = machine.counts().idle / 2;
-                let older = std::iter::from_fn(|| machine.take_recent(step));
-                self.cache.stock(older.take(share));
-                Some(newest)
-            })
-        })
-    }
-
     #[inline(always)]
     fn lend_or_discard(
         &self,
         entry: Box<Entry<C>>,
         site: Site,
         now: CoarseInstant,
-    ) -> Option<Loan<C>> {
+    ) -> Option<Box<Entry<C>>> {
         let lent = self.lend(entry, site, now, None);
         lent.map_err(|Unfit(entry, reason)| entry.discard(reason, None))
             .ok()
     }
 
-    /// Makes the loan, unless the resource proves broken, or expired on its way to a slow waiter.
-    /// `since` is when the caller queued.
+    /// Starts the loan, unless the resource proves unfit. `since` is when the caller queued.
     #[inline(always)]
-    pub(super) fn lend(
+    fn lend(
         &self,
         mut entry: Box<Entry<C>>,
         site: Site,
         now: CoarseInstant,
         since: Option<Instant>,
-    ) -> Result<Loan<C>, Unfit<C>> {
+    ) -> Result<Box<Entry<C>>, Unfit<C>> {
+        // A waiter may be polled long after the machine sent it the resource.
+        if entry.meta.is_expired(now) {
+            return Err(Unfit(entry, CloseReason::Expired));
+        }
         match catch_panic(|| self.hooks.is_broken(&self.connector, &mut entry.resource)) {
-            Some(false) if now < entry.meta.expires => {}
-            Some(false) => return Err(Unfit(entry, CloseReason::Expired)),
+            Some(false) => {}
             Some(true) => return Err(Unfit(entry, CloseReason::Broken)),
             None => return Err(Unfit(entry, CloseReason::Panicked)),
         }
@@ -118,28 +91,140 @@ impl<C: Lend> Engine<C> {
             self.runner.use_background();
             return Err(Unfit(entry, CloseReason::OtherRuntime));
         }
-        entry
-            .shared
-            .record
-            .start_loan(site, Borrower::current(), now, since.is_some());
-        let heard = self.events.hears_each_loan();
-        if heard || (since.is_some() && self.events.is_heard()) {
+        (entry.shared.record).start_loan(site, Borrower::current(), now, since.is_some());
+        let each_loan = self.events.hears_each_loan();
+        if each_loan || (since.is_some() && self.events.is_heard()) {
             entry.report_checkout(site, since);
         }
-        entry.stopwatch.start(now, heard);
-        Ok(Loan::new(entry))
+        entry.stopwatch.start(now, each_loan);
+        Ok(entry)
+    }
+}
+
+/// Asks the machine for a resource, and waits in the queue if need be. It is not an `async fn`, whose future would be several times the size,
+/// because there may be a great many waiters.
+pub(crate) struct Request<'a, C: Lend> {
+    engine: &'a Arc<Engine<C>>,
+    site: Site,
+    stage: Stage<C>,
+}
+
+enum Stage<C: Lend> {
+    /// Not yet polled. It holds the timeout.
+    New(Nanos),
+    Queued(Ticket, Receiver<C>),
+    Done,
+}
+
+impl<'a, C: Lend> Request<'a, C> {
+    #[inline]
+    pub fn new(engine: &'a Arc<Engine<C>>, site: Site, timeout: Nanos) -> Self {
+        let stage = Stage::New(timeout);
+        Self {
+            engine,
+            site,
+            stage,
+        }
     }
 
-    #[cold]
-    pub(super) fn refuse(
-        &self,
-        refusal: Arc<Refusal>,
-        site: Site,
-        since: Option<Instant>,
-    ) -> Error {
-        let waited = waited(since);
-        self.report_failure(CheckoutFailure::Error(refusal.kind), site, waited);
-        let asked = Asked::Loan(site, Borrower::current());
-        Error::new(self.events.shared_label(), refusal, asked, waited)
+    /// Blocks this thread until the request has an answer.
+    #[inline(never)]
+    pub fn wait(mut self) -> Lent<C> {
+        block_on(poll_fn(|context| {
+            let answer = Pin::new(&mut self).poll(context);
+            if answer.is_pending() {
+                // Where loans are brief, the holder often returns while this thread yields to it,
+                // and that saves a sleep and a wake-up.
+                std::thread::yield_now();
+            }
+            answer
+        }))
+    }
+
+    /// Asks the machine until there is a loan, a refusal or a position in the queue.
+    ///
+    /// An `unfit` resource goes back in the same step, and a caller who has a `ticket` keeps its
+    /// position, so that no later waiter overtakes it.
+    #[inline(never)]
+    fn ask(
+        &mut self,
+        timeout: Nanos,
+        ticket: Option<Ticket>,
+        mut unfit: Option<Unfit<C>>,
+        context: &Context<'_>,
+    ) -> Poll<Lent<C>> {
+        let (engine, site, since) = (self.engine, self.site, ticket.map(|ticket| ticket.since));
+        (engine.start_timer()).map_err(|why| engine.refuse(why, site, since))?;
+        loop {
+            let (sender, receiver) = Sender::with_waker(Some(context.waker().clone()));
+            let answer = engine.step(|machine, step| {
+                if let Some(Unfit(entry, reason)) = unfit.take() {
+                    machine.discard(entry, reason, None, step);
+                }
+                match ticket {
+                    None => machine.request(sender, timeout, step),
+                    Some(ticket) => machine.enqueue(sender, ticket, step),
+                }
+            });
+            match answer {
+                Answer::Queued(ticket) => {
+                    self.stage = Stage::Queued(ticket, receiver);
+                    return Poll::Pending;
+                }
+                Answer::Refused(why) => return Poll::Ready(Err(engine.refuse(why, site, since))),
+                Answer::Lent(entry) => match engine.lend(entry, site, CoarseInstant::now(), None) {
+                    Ok(entry) => return Poll::Ready(Ok(entry)),
+                    Err(entry) => unfit = Some(entry),
+                },
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<Lent<C>> {
+        let Stage::Queued(ticket, receiver) = &mut self.stage else {
+            panic!("a checkout was polled after its end");
+        };
+        let (reply, ticket) = (ready!(Pin::new(receiver).poll(context)), *ticket);
+        self.stage = Stage::Done;
+        let (engine, site, since) = (self.engine, self.site, Some(ticket.since));
+        match reply {
+            Reply::Resource(entry) => match engine.lend(entry, site, CoarseInstant::now(), since) {
+                Ok(entry) => Poll::Ready(Ok(entry)),
+                Err(unfit) => self.ask(Nanos::ZERO, Some(ticket), Some(unfit), context),
+            },
+            Reply::Refusal(why) => Poll::Ready(Err(engine.refuse(why, site, since))),
+            Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
+        }
+    }
+
+    #[inline(never)]
+    fn cancel(&self, ticket: Ticket) {
+        self.engine.leave(ticket);
+        if self.engine.events.is_heard() {
+            let waited = waited(Some(ticket.since));
+            (self.engine).report_failure(CheckoutFailure::Cancelled, self.site, waited);
+        }
+    }
+}
+
+impl<C: Lend> Future for Request<'_, C> {
+    type Output = Lent<C>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Lent<C>> {
+        match self.stage {
+            Stage::New(timeout) => self.ask(timeout, None, None, context),
+            Stage::Queued(..) | Stage::Done => self.poll_reply(context),
+        }
+    }
+}
+
+impl<C: Lend> Drop for Request<'_, C> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Stage::Queued(ticket, _) = self.stage {
+            self.cancel(ticket);
+        }
     }
 }

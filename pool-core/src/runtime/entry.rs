@@ -9,7 +9,7 @@ use crate::state::{Metadata, SharedRecord, Tracked};
 use crate::types::record::Record;
 use crate::{EventKind, Lend};
 
-/// Aligned, so that threads that each work on their own entry share no cache line.
+/// It is aligned so that threads that each work on their own entry share no cache line.
 #[repr(align(64))]
 pub(crate) struct Entry<C: Lend> {
     pub resource: C::Resource,
@@ -19,8 +19,10 @@ pub(crate) struct Entry<C: Lend> {
     pub(super) stopwatch: Stopwatch,
 }
 
-/// A resource's own way back to the pool, so that loans share no reference count. The engine's
-/// registry points here too: that cycle ends when the resource is closed.
+/// The part of an entry that the machine's registry can read while the resource is lent.
+///
+/// Each resource has its own reference to the engine, so that loans share no reference count. The
+/// cycle through the registry ends when the resource is closed.
 #[repr(align(64))]
 pub(crate) struct EntryShared<C: Lend> {
     pub record: Record,
@@ -31,7 +33,7 @@ pub(crate) struct EntryShared<C: Lend> {
 impl<C: Lend> Entry<C> {
     pub(super) fn new(id: u64, resource: C::Resource, engine: Arc<Engine<C>>) -> Box<Self> {
         let shared = EntryShared {
-            record: Record::new().of_handle(engine.lends_handles()),
+            record: Record::new(engine.lends_handles()),
             address: super::report::address_of(&engine.connector, &engine.events, Some(&resource)),
             engine,
         };

@@ -7,9 +7,9 @@ use std::task::Poll;
 
 use super::{Engine, Entry, Receiver, Sender, catch_panic};
 use crate::runtime::hooks::LeftTransactionOpen;
-use crate::state::{Failure, JobSpec, Work};
+use crate::state::{Failure, JobSpec};
 use crate::types::drive::Drive;
-use crate::types::error::{Cause, HookError};
+use crate::types::error::{Cause, HookError, Work};
 use crate::types::time::Instant;
 use crate::{CloseReason, EventKind, Lend};
 
@@ -163,13 +163,12 @@ impl<C: Lend> Drop for Job<C> {
         let abandoned = || Err(HookError::Abandoned(self.work).into());
         let mut result = self.result.take().unwrap_or_else(abandoned);
         let mut entry = self.entry.take();
-        if self.overdue.take().is_none()
-            && let Some(entry) = entry
-        {
-            return match result {
-                Ok(()) => entry.release(),
-                Err(failure) => entry.discard(CloseReason::ResetFailed, Some(failure.cause)),
-            };
+        if self.overdue.take().is_none() {
+            // A reset that succeeded without waiting is just a clean return.
+            if let Some(entry) = entry.take_if(|_| result.is_ok()) {
+                return entry.release();
+            }
+            drop(self.engine.register_reset(self.id));
         }
         match (self.work, &result) {
             (Work::Close(reason), _) => {

@@ -1,5 +1,6 @@
-//! The driver that both pool types share. It feeds the [`Machine`] under one lock, and carries out
-//! its actions after letting go: no hook, destructor, listener or waker runs under that lock.
+//! The engine, which both pool types share. It feeds events to the [`Machine`] under one lock, and
+//! carries out the machine's actions after unlocking. So no hook, destructor, listener or waker runs
+//! under that lock.
 
 mod checkin;
 mod checkout;
@@ -11,7 +12,6 @@ mod job;
 mod models;
 mod oneshot;
 mod park;
-mod queueing;
 mod report;
 pub(crate) mod runner;
 mod stopwatch;
@@ -25,11 +25,11 @@ use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
 
+pub(crate) use checkout::Request;
 pub(crate) use entry::Entry;
 pub(crate) use job::Job;
 use oneshot::{Receiver, Sender};
 pub use park::block_on;
-pub(crate) use queueing::Checkout;
 use thread_cache::ThreadCache;
 pub use timer::Timer;
 
@@ -37,26 +37,26 @@ use crate::config::{Limits, Options};
 use crate::runtime::hooks::Hooks;
 use crate::runtime::runner::{Role, Runner};
 use crate::runtime::sync::Mutex;
-use crate::state::{self as machine, Action, AgeLimits};
+use crate::state::{self, Action, AgeLimits};
 use crate::types::error::Refusal;
 use crate::types::stats::{LoanTotals, Stats};
 use crate::types::time::{Nanos, Now};
 use crate::{ErrorKind, EventKind, Events, Lend};
 
-type Reply<C> = machine::Reply<Box<Entry<C>>>;
-type Machine<C> = machine::Machine<Box<Entry<C>>, Sender<C>>;
-type Step<C> = machine::Step<Box<Entry<C>>, Sender<C>>;
+type Reply<C> = state::Reply<Box<Entry<C>>>;
+type Machine<C> = state::Machine<Box<Entry<C>>, Sender<C>>;
+type Step<C> = state::Step<Box<Entry<C>>, Sender<C>>;
 
 pub(crate) struct Engine<C: Lend> {
     pub connector: C,
     hooks: Hooks<C>,
     pub events: Events,
-    /// As the user wrote them, to classify a resize by.
+    /// The options as the user wrote them, against which a resize is checked.
     pub options: Options,
     pub limits: Limits,
+    /// These two come from `limits`, in the form that the fast path needs.
     pub acquire_timeout: Nanos,
     ages: AgeLimits,
-
     address: Option<Box<str>>,
     cache: &'static ThreadCache<Entry<C>>,
     runner: Box<dyn Runner<C>>,
@@ -74,6 +74,8 @@ impl<C: Lend> Engine<C> {
         events: Events,
         runner: Box<dyn Runner<C>>,
     ) -> Arc<Self> {
+        let ages = AgeLimits::new(&limits, C::DETECTS_BROKEN);
+        let machine = Machine::new(limits, ages, C::RESET_IS_SLOW, fastrand::Rng::new());
         let engine = Arc::new_cyclic(|this: &Weak<Self>| Self {
             address: report::address_of(&connector, &events, None),
             connector,
@@ -82,12 +84,11 @@ impl<C: Lend> Engine<C> {
             options,
             limits,
             acquire_timeout: limits.acquire_timeout.into(),
-            ages: AgeLimits::new(&limits),
+            ages,
             cache: ThreadCache::lease(),
             runner,
             timer: Self::timer(this.clone()),
-            machine: Mutex::new(Machine::new(limits, C::RESET_IS_SLOW, fastrand::Rng::new()))
-                .into(),
+            machine: Mutex::new(machine).into(),
             loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
         });
         engine.emit(EventKind::PoolCreated);
@@ -110,7 +111,7 @@ impl<C: Lend> Engine<C> {
         self.timer.start().map_err(refuse)
     }
 
-    /// Tells the machine of an event, after bringing back all that rests on the cache.
+    /// Tells the machine of an event, after giving it the resources in the thread cache.
     #[inline]
     pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
         self.step_without_drain(|machine, step| {
@@ -119,7 +120,7 @@ impl<C: Lend> Engine<C> {
         })
     }
 
-    /// Like [`step`](Self::step), for a frequent event that cannot shut the gate.
+    /// Like [`step`](Self::step), for a frequent event that cannot close the gate.
     #[inline]
     fn step_without_drain<T>(
         self: &Arc<Self>,
@@ -146,16 +147,15 @@ impl<C: Lend> Engine<C> {
                 Action::Emit(event) => self.emit(*event),
                 Action::ReportLeaks(leaks) => self.report_leaks(leaks),
                 Action::WakeAt(time) => self.timer.tick_by(time),
-                Action::Forget(cause) => drop(catch_panic(|| drop(cause))),
+                Action::Drop(cause) => drop(catch_panic(|| drop(cause))),
             }
         }
     }
 
     pub fn stats(self: &Arc<Self>) -> Stats {
-        let (counts, (totals, served)) =
-            self.step(|machine, _| (machine.counts(), machine.totals()));
+        let (counts, totals) = self.step(|machine, _| (machine.counts(), machine.totals()));
         let loans = self.loan_totals.lock().clone();
-        let stats = Stats::new(counts, totals, served, loans);
+        let stats = Stats::new(counts, totals, loans);
         match self.connector.driver_pool() {
             Some(driver) => driver.connections().overlay(stats),
             None => stats,
@@ -184,8 +184,8 @@ impl<C: Lend> Drop for Engine<C> {
     }
 }
 
-/// Runs a user's code, and gives `None` if it panics. What it was working on is then thrown away,
-/// which is why its state does not matter.
+/// Runs a user's code, and returns `None` if it panics. Unwind safety does not matter, because the
+/// resource that the code was working on is then closed.
 #[inline]
 fn catch_panic<T>(hook: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(hook)).ok()

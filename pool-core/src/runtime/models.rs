@@ -119,7 +119,7 @@ fn a_return_against_two_enqueues_serves_both() {
 }
 
 #[test]
-fn returns_that_pile_up_against_enqueues_serve_every_waiter() {
+fn returns_that_displace_each_other_against_enqueues_serve_every_waiter() {
     model(3, |pool| {
         let loans = [(); 3].map(|()| block_on(pool.acquire()).unwrap());
         let returner = spawn(move || drop(loans));
@@ -156,7 +156,7 @@ fn a_hand_off_against_a_timeout_loses_nothing() {
         let served = block_on(waiter).is_ok();
         timer.join().unwrap();
         returner.join().unwrap();
-        let (totals, _) = pool.engine().step(|machine, _| machine.totals());
+        let totals = pool.engine().step(|machine, _| machine.totals());
         assert_eq!(totals.timed_out, u64::from(!served));
         assert_eq!(pool.try_acquire().unwrap().id(), 1);
     });

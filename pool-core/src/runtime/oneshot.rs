@@ -1,4 +1,7 @@
-//! The machine's reply on its way to a waiter, who may leave at any time.
+//! A channel for one reply from the machine.
+//!
+//! It differs from other oneshot channels in one way: a resource that is sent but never received goes
+//! back to the pool, for the next waiter. That is what makes an acquire safe to cancel.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
@@ -13,7 +16,6 @@ struct Channel<C: Lend> {
     waker: Option<Waker>,
 }
 
-/// Whichever end lets go last gives an unread resource back to the pool, for the next waiter.
 impl<C: Lend> Drop for Channel<C> {
     #[inline]
     fn drop(&mut self) {
@@ -26,7 +28,7 @@ impl<C: Lend> Drop for Channel<C> {
 /// The machine's end.
 pub(crate) struct Sender<C: Lend>(Arc<Mutex<Channel<C>>>);
 
-/// The caller's end: a future of the reply, and `None` once that has been read.
+/// The waiter's end, which is a future of the reply. It holds `None` once that has been read.
 pub(crate) struct Receiver<C: Lend>(Option<Arc<Mutex<Channel<C>>>>);
 
 impl<C: Lend> ReplySender for Sender<C> {
@@ -38,7 +40,7 @@ impl<C: Lend> ReplySender for Sender<C> {
 }
 
 impl<C: Lend> Sender<C> {
-    /// With a `waker`, the receiver needs no first poll.
+    /// Makes a channel. If it is given a `waker`, the receiver is woken even before its first poll.
     #[inline]
     pub(super) fn with_waker(waker: Option<Waker>) -> (Self, Receiver<C>) {
         let channel = Arc::new(Mutex::new(Channel { reply: None, waker }));
@@ -51,7 +53,7 @@ impl<C: Lend> Sender<C> {
         channel.reply = Some(reply);
         let waker = channel.waker.take();
         drop(channel);
-        // Before the wake-up, so that the reader finds itself alone and needs no lock.
+        // Dropping this first makes the receiver the only owner, so it reads without locking.
         drop(self);
         if let Some(waker) = waker {
             waker.wake();

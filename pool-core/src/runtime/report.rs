@@ -1,15 +1,23 @@
-//! Telling the listeners.
+//! Telling listeners, callers and the stats what has happened.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Engine, Entry, catch_panic};
 use crate::types::driver_pool::hide_handle;
-use crate::types::record::{Holder, Site};
-use crate::types::time::{Instant, Nanos};
-use crate::{CheckoutFailure, ErrorKind, EventKind, Events, Lend};
+use crate::types::error::{Asked, Refusal};
+use crate::types::record::{Borrower, Holder, Site};
+use crate::types::time::{CoarseInstant, Instant, Nanos};
+use crate::{CheckoutFailure, Error, ErrorKind, EventKind, Events, Lend};
 
 impl<C: Lend> Engine<C> {
+    /// Reports and counts a checkout that failed before it reached the pool's own queue.
+    pub fn record_refusal(self: &Arc<Self>, kind: ErrorKind, site: Site, waited: Duration) {
+        self.report_start(site);
+        self.report_failure(CheckoutFailure::Error(kind), site, waited.into());
+        (self.machine.lock()).count_refusal(kind, waited.into());
+    }
+
     pub(super) fn emit(&self, kind: EventKind<'_>) {
         self.emit_at(self.address.as_deref(), kind);
     }
@@ -22,7 +30,7 @@ impl<C: Lend> Engine<C> {
         }
     }
 
-    /// On a thread of its own, so that a slow listener cannot hold up the timer's.
+    /// The listeners run on a new thread, so that a slow one cannot hold up the timer.
     pub(super) fn report_leaks(self: &Arc<Self>, leaks: Box<[Holder]>) {
         let engine = Arc::clone(self);
         let report = move || {
@@ -35,20 +43,12 @@ impl<C: Lend> Engine<C> {
         drop(thread.spawn(report));
     }
 
-    /// Reports and counts a checkout that failed before it reached the pool's own queue.
-    pub fn record_refusal(self: &Arc<Self>, kind: ErrorKind, site: Site, waited: Duration) {
-        if self.events.hears_each_loan() {
-            self.report_start(site);
-        }
-        self.report_failure(CheckoutFailure::Error(kind), site, waited.into());
-        if let ErrorKind::TimedOut | ErrorKind::QueueFull = kind {
-            self.step(|machine, _| machine.count_refusal(kind, waited.into()));
-        }
-    }
-
-    #[cold]
+    #[inline]
     pub(super) fn report_start(&self, site: Site) {
-        self.emit(EventKind::CheckoutStarted { site });
+        if self.events.hears_each_loan() {
+            std::hint::cold_path();
+            self.emit(EventKind::CheckoutStarted { site });
+        }
     }
 
     #[inline]
@@ -62,6 +62,20 @@ impl<C: Lend> Engine<C> {
             });
         }
     }
+
+    /// Reports the machine's refusal of a checkout, and makes the caller's error from it.
+    #[cold]
+    pub(super) fn refuse(
+        &self,
+        refusal: Arc<Refusal>,
+        site: Site,
+        since: Option<Instant>,
+    ) -> Error {
+        let waited = waited(since);
+        self.report_failure(CheckoutFailure::Error(refusal.kind), site, waited);
+        let asked = Asked::Loan(site, Borrower::current());
+        Error::new(self.events.shared_label(), refusal, asked, waited)
+    }
 }
 
 impl<C: Lend> Entry<C> {
@@ -71,12 +85,38 @@ impl<C: Lend> Entry<C> {
         self.shared
             .emit(EventKind::CheckedOut { id, site, duration });
     }
+
+    #[cold]
+    pub(super) fn report_hold(&mut self, lent_at: CoarseInstant, now: CoarseInstant) {
+        let (engine, loans) = (&self.shared.engine, self.shared.record.served().total());
+        let (held, weight) = self.stopwatch.read(lent_at, now, loans);
+        if weight > 0 {
+            engine.loan_totals.lock().holds.record(held, weight);
+        }
+        if engine.events.hears_each_loan() {
+            let (id, held) = (self.meta.id, held.into());
+            self.shared.emit(EventKind::CheckedIn { id, held });
+        }
+    }
+
+    #[cold]
+    pub(super) fn report_open_transaction(&self) {
+        self.shared
+            .engine
+            .loan_totals
+            .lock()
+            .returned_in_transaction += 1;
+        let (id, site) = (self.meta.id, self.shared.record.site());
+        (self.shared).emit(EventKind::ReturnedInTransaction { id, site });
+    }
 }
 
+/// The time since a caller queued, or zero if it did not.
 pub(super) fn waited(since: Option<Instant>) -> Nanos {
     since.map_or(Nanos::ZERO, |since| Instant::now().since(since))
 }
 
+/// The address for events. The connector is not asked if nobody listens.
 pub(super) fn address_of<C: Lend>(
     connector: &C,
     events: &Events,

@@ -1,14 +1,14 @@
-//! Measuring holds without reading the exact clock for each, which would cost more than a loan.
+//! Measuring how long loans are held.
 //!
-//! One loan in each [`COARSE_LAG`] is timed exactly. Any hold of a tick or more shows on the coarse clock.
-//! The rest are short, and the next short one that is timed stands for them.
+//! Any hold of [`COARSE_LAG`] or more is measured, on the coarse clock. Of the shorter ones, each
+//! resource times one in every such period exactly, and it counts for all those since the last.
 
 use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos, TimePoint};
 
 pub(super) struct Stopwatch {
     started: Option<Instant>,
     next_sample: CoarseInstant,
-    /// The resource's loans that the stats have heard of.
+    /// How many of the resource's loans are already in the stats.
     counted: u64,
 }
 
@@ -30,12 +30,14 @@ impl Stopwatch {
         }
     }
 
+    /// Whether the loan that is ending was timed, or was long enough for the coarse clock to show.
     #[inline]
-    pub fn is_running(&self) -> bool {
-        self.started.is_some()
+    pub fn has_reading(&self, lent_at: CoarseInstant, now: CoarseInstant) -> bool {
+        self.started.is_some() || now.since(lent_at) >= COARSE_LAG
     }
 
-    /// The hold of the latest of `loans`, and how many loans it stands for in the stats.
+    /// The hold of the loan that is ending, and how many loans it counts for in the stats. `loans`
+    /// is how many the resource has had in all.
     pub fn read(&mut self, lent_at: CoarseInstant, now: CoarseInstant, loans: u64) -> (Nanos, u64) {
         let started = self.started.take();
         let held = started.map_or(now.since(lent_at), |at| Instant::now().since(at));

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::{Engine, Reply, Sender};
-use crate::state::{Goal, ReplySender};
+use crate::state::{Goal, ReplySender, Ticket};
 use crate::types::error::Asked;
 use crate::types::time::{Instant, Nanos};
 use crate::{Error, Lend};
 
-struct Leave<'a, C: Lend>(&'a Arc<Engine<C>>, u64);
+/// Removes a watcher whose future is dropped.
+struct Leave<'a, C: Lend>(&'a Arc<Engine<C>>, Ticket);
 
 impl<C: Lend> Drop for Leave<'_, C> {
     fn drop(&mut self) {
@@ -17,10 +18,15 @@ impl<C: Lend> Drop for Leave<'_, C> {
 }
 
 impl<C: Lend> Engine<C> {
-    /// Gives up a waiter or a watcher, if it is still there.
-    pub(super) fn leave(self: &Arc<Self>, ticket: u64) {
-        // It holds a waker, so it is dropped out here, not under the lock.
-        drop(self.step_without_drain(|machine, _| machine.leave(ticket)));
+    /// Removes a waiter or a watcher, if it is still there.
+    pub(super) fn leave(&self, ticket: Ticket) {
+        // A departure can make nothing possible but to open the gate, so it needs no full step.
+        let mut machine = self.machine.lock();
+        let sender = machine.leave(ticket);
+        self.cache.set_gate(machine.gate());
+        drop(machine);
+        // It holds a waker, which must be dropped outside the lock.
+        drop(sender);
     }
 
     /// Waits until the whole pool reaches `goal`.

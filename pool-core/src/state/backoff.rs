@@ -1,4 +1,4 @@
-//! One backoff for the whole pool, so that a crowd of waiters is not a crowd of connects.
+//! One backoff for the whole pool, so that many waiters do not cause many connects to a failing server.
 
 use crate::types::error::Cause;
 use crate::types::time::{Instant, Nanos, TimePoint};

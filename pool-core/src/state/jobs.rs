@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 
 use super::backoff::Backoff;
-use super::{Action, JobSpec, Machine, Phase, Reply, ReplySender, Step, Tracked};
+use super::{Action, Goal, JobSpec, Machine, Phase, Reply, ReplySender, Step, Tracked};
 use crate::types::error::{Cause, HookError, Work};
 use crate::types::time::{Instant, Nanos};
 use crate::{BoxError, CloseReason, ErrorKind};
 
-/// How long a check or a reset is waited for before the pool looks elsewhere.
+/// How long a waiter counts on a check or a reset before the pool checks or opens another resource.
 const GRACE: Nanos = Nanos::millis(100);
 
 /// How a job went wrong.
@@ -30,11 +30,14 @@ impl From<HookError> for Failure {
     }
 }
 
-/// A job goes from left to right as time passes, and keeps its slot until it ends.
+/// A job keeps its slot until it ends, whatever its progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Progress {
+    /// Waiters can count on it.
     OnTime,
+    /// A check or a reset past its [`GRACE`].
     Slow,
+    /// Past its deadline, and told to stop.
     Overdue,
 }
 
@@ -43,9 +46,10 @@ struct Job<W> {
     progress: Progress,
     started: Instant,
     deadline: Instant,
+    /// The pool's failure epoch when the job began.
     failure_epoch: u64,
-    /// Whom to tell when it is overdue.
-    driver: Option<W>,
+    /// Tells the running job that it is overdue.
+    overdue: Option<W>,
 }
 
 impl<W> Job<W> {
@@ -60,13 +64,13 @@ impl<W> Job<W> {
     }
 }
 
-/// The jobs under way, by the id of their resource, with the counts that policy asks for.
+/// The jobs under way, by the id of their resource, with running counts of each kind.
 pub(super) struct Jobs<W> {
     table: FxHashMap<u64, Job<W>>,
     opening: usize,
-    opening_in_time: usize,
+    opening_on_time: usize,
     in_maintenance: usize,
-    tending_promptly: usize,
+    due_back: usize,
 }
 
 impl<W> Jobs<W> {
@@ -74,9 +78,9 @@ impl<W> Jobs<W> {
         Self {
             table: FxHashMap::default(),
             opening: 0,
-            opening_in_time: 0,
+            opening_on_time: 0,
             in_maintenance: 0,
-            tending_promptly: 0,
+            due_back: 0,
         }
     }
 
@@ -88,14 +92,14 @@ impl<W> Jobs<W> {
         self.opening
     }
 
-    /// Checks and resets.
+    /// The checks and resets.
     pub fn in_maintenance(&self) -> usize {
         self.in_maintenance
     }
 
     /// The checks and resets that are still worth waiting for.
     pub fn due_back(&self) -> usize {
-        self.tending_promptly
+        self.due_back
     }
 
     /// How long the oldest connect has run, and the oldest other job.
@@ -123,21 +127,22 @@ impl<W> Jobs<W> {
     }
 
     fn count(&mut self, job: &Job<W>, change: impl Fn(&mut usize)) {
-        let (all, prompt) = match job.work {
-            Work::Connect => (&mut self.opening, &mut self.opening_in_time),
-            Work::Check | Work::Reset => (&mut self.in_maintenance, &mut self.tending_promptly),
+        let (all, on_time) = match job.work {
+            Work::Connect => (&mut self.opening, &mut self.opening_on_time),
+            Work::Check | Work::Reset => (&mut self.in_maintenance, &mut self.due_back),
             Work::Close(_) => return,
         };
         change(all);
         if job.progress == Progress::OnTime {
-            change(prompt);
+            change(on_time);
         }
     }
 }
 
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
-    /// Takes the result of a job. A close and a failed connect have no resource to bring back.
-    /// Gives back the way to reach the job, which may hold a waker, to be dropped outside the lock.
+    /// Takes the result of a job. A close and a failed connect bring back no resource.
+    ///
+    /// It returns the job's sender, which may hold a waker and so must be dropped outside the lock.
     pub fn finish(
         &mut self,
         id: u64,
@@ -152,57 +157,48 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
                 self.connect_failed(failure, job.progress != Progress::Overdue, step);
             }
             (Work::Check | Work::Reset, Some(mut resource), Ok(())) => {
-                // A reset shows that the resource works only where its loan did too.
-                let meta = resource.meta_mut();
-                if job.work == Work::Check || meta.verified_at >= meta.idle_since {
-                    meta.verified_at = step.now.coarse;
+                if job.work == Work::Check || self.ages.use_verifies {
+                    resource.meta_mut().mark_verified(step.now.coarse);
                 }
                 self.admit(resource, None, step);
             }
             (Work::Check | Work::Reset, Some(resource), Err(failure)) => {
-                let reason = match job.work {
-                    Work::Check => CloseReason::ValidateFailed,
-                    _ => CloseReason::ResetFailed,
-                };
-                self.retire(resource, reason, Some(failure.cause), step);
-                self.suspect_idle(job.work, job.failure_epoch, step);
+                self.retire(resource, job.work.failure(), Some(failure.cause), step);
+                self.suspect_idle(job.work.failure(), job.failure_epoch, step);
             }
             (Work::Close(_), None, Ok(())) => self.registry.close(id),
             (work, ..) => unreachable!("{work:?} ended in a way that it cannot"),
         }
-        job.driver
+        job.overdue
+    }
+
+    /// Turns a loan into a reset that the runtime has already begun. The receiver hears if it
+    /// becomes overdue.
+    pub fn begin_reset(&mut self, id: u64, step: &mut Step<R, W>) -> W::Receiver {
+        self.lent -= 1;
+        self.register(id, Work::Reset, step)
     }
 
     /// Starts the connects that waiters, `min_idle` and `warm_up` call for.
     pub(super) fn grow(&mut self, step: &mut Step<R, W>) {
-        if !self.started {
-            return;
-        }
         let spare = self.limits.min_idle.max(self.missed.into());
         let supply = self.idle.len() + self.jobs.due_back();
         let lacking = (self.queue.len() + spare).saturating_sub(supply);
-        let wanted = lacking.max(self.lacking_for_warm_up());
-        // One probe at a time is enough to learn that a failing server is back.
+        let wanted = lacking.max(self.lacking_for_warm_up().unwrap_or(0));
+        // One connect at a time is enough to learn that a failing server is back.
         let at_once = match self.backoff.last_error {
             Some(_) => 1,
             None => self.limits.max_connecting,
         };
-        while self.jobs.opening_in_time < wanted.min(at_once) && self.size() < self.limits.max_size
+        while self.jobs.opening_on_time < wanted.min(at_once) && self.size() < self.limits.max_size
         {
             if step.now.exact < self.backoff.retry_at {
                 return self.wake_by(self.backoff.retry_at, step);
             }
             self.next_id += 1;
             self.start(self.next_id - 1, Work::Connect, None, None, step);
-            let peak_size = self.size().max(self.registry.totals.peak_size);
-            self.registry.totals.peak_size = peak_size;
+            self.registry.totals.peak_size = self.size().max(self.registry.totals.peak_size);
         }
-    }
-
-    /// Turns a loan into a job: the driver is resetting it. Gives the receiver for "overdue".
-    pub fn begin_reset(&mut self, id: u64, step: &mut Step<R, W>) -> W::Receiver {
-        self.lent -= 1;
-        self.register(id, Work::Reset, step)
     }
 
     pub(super) fn check(&mut self, resource: R, step: &mut Step<R, W>) {
@@ -220,7 +216,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         self.start(id, Work::Close(reason), Some(resource), cause, step);
     }
 
-    /// Stops counting on the jobs that are slow, and gives up on those that are overdue.
+    /// Stops counting on the jobs that are slow, and tells those that are overdue to stop.
     pub(super) fn age_jobs(&mut self, step: &mut Step<R, W>) {
         let now = step.now.exact;
         let jobs = self.jobs.table.iter();
@@ -233,15 +229,32 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
                 continue;
             }
             job.progress = Progress::Overdue;
-            if let Some(driver) = job.driver.take() {
-                step.reply(driver, Reply::Notice);
+            if let Some(overdue) = job.overdue.take() {
+                step.reply(overdue, Reply::Notice);
             }
-            let (work, failure_epoch) = (job.work, job.failure_epoch);
+            let (work, epoch) = (job.work, job.failure_epoch);
             self.jobs.insert(id, job);
             match work {
                 Work::Connect => self.connect_failed(HookError::Overdue(work).into(), true, step),
-                Work::Check | Work::Reset => self.suspect_idle(work, failure_epoch, step),
+                Work::Check | Work::Reset => self.suspect_idle(work.failure(), epoch, step),
                 Work::Close(_) => {}
+            }
+        }
+    }
+
+    /// If `reason` means that a resource has died, has the idle ones checked before their next
+    /// loan. A failure from an earlier `epoch` is ignored, as that outage is already known.
+    ///
+    /// After a failed check they are all checked at once, or a waiter would sit through one
+    /// `validate_timeout` after another.
+    pub(super) fn suspect_idle(&mut self, reason: CloseReason, epoch: u64, step: &mut Step<R, W>) {
+        use CloseReason::{Broken, ResetFailed, ValidateFailed};
+        if matches!(reason, Broken | ResetFailed | ValidateFailed) && epoch == self.failure_epoch {
+            self.failure_epoch += 1;
+            while reason == ValidateFailed
+                && let Some(resource) = self.idle.pop_back()
+            {
+                self.check(resource, step);
             }
         }
     }
@@ -255,13 +268,14 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         step: &mut Step<R, W>,
     ) {
         let overdue = self.register(id, work, step);
-        step.actions.push(Action::Start(Box::new(JobSpec {
+        let spec = JobSpec {
             id,
             work,
             resource,
             cause,
             overdue,
-        })));
+        };
+        step.actions.push(Action::Start(Box::new(spec)));
     }
 
     fn register(&mut self, id: u64, work: Work, step: &mut Step<R, W>) -> W::Receiver {
@@ -270,7 +284,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             Work::Check => self.limits.validate_timeout,
             Work::Reset | Work::Close(_) => self.limits.reset_timeout,
         };
-        let (driver, overdue) = W::channel();
+        let (sender, receiver) = W::channel();
         let job = Job {
             work,
             progress: match work {
@@ -280,60 +294,39 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             started: step.now.exact,
             deadline: step.now.exact.after(limit.into()),
             failure_epoch: self.failure_epoch,
-            driver: Some(driver),
+            overdue: Some(sender),
         };
         self.wake_by(job.next_change(), step);
         self.jobs.insert(id, job);
-        overdue
+        receiver
     }
 
     fn opened(&mut self, mut resource: R, job: &Job<W>, step: &mut Step<R, W>) {
         let before = std::mem::replace(&mut self.backoff, Backoff::new());
-        step.actions
-            .extend(before.last_error.map(|(cause, _)| Action::Forget(cause)));
+        step.drop_later(before.last_error);
 
-        let now = step.now.coarse;
-        let expires = now.after(self.ages.draw_lifetime(&mut self.rng));
-        resource.meta_mut().rest(now);
-        resource.meta_mut().expires = expires;
-        self.sweep_by(expires, step);
-
-        let took = step.now.exact.since(job.started);
+        self.ages
+            .mark_opened(resource.meta_mut(), step.now.coarse, &mut self.rng);
+        let (meta, took) = (*resource.meta(), step.now.exact.since(job.started));
+        self.sweep_by(meta.expires, step);
         self.registry.totals.connects.record(took, 1);
-        let id = resource.meta().id;
-        self.registry.open(id, resource.record(), expires);
+        self.registry.open(meta.id, resource.record(), meta.expires);
         self.extend_warm_up(step);
         self.admit(resource, Some(took), step);
     }
 
-    /// `is_news` is false for a connect that was already counted as failed when it became overdue.
-    fn connect_failed(&mut self, failure: Failure, is_news: bool, step: &mut Step<R, W>) {
+    /// `is_new` is false for a connect that was already counted as failed when it became overdue.
+    fn connect_failed(&mut self, failure: Failure, is_new: bool, step: &mut Step<R, W>) {
         let now = step.now.exact;
-        let before = self.backoff.last_error.replace((failure.cause, now));
-        step.actions
-            .extend(before.map(|(cause, _)| Action::Forget(cause)));
-        if is_news {
+        step.drop_later(self.backoff.last_error.replace((failure.cause, now)));
+        if is_new {
             self.registry.totals.connect_failures += 1;
             self.backoff.lengthen(now, &mut self.rng);
-            self.fail_warm_up(step);
+            self.refuse_watchers(Goal::Warm, ErrorKind::ConnectFailed, Instant::NEVER, step);
         }
-        // With a live resource the waiters can still be served: a rotated password is no outage.
+        // A live resource can still serve the waiters, so a rotated password is no outage.
         if failure.permanent && self.live() == 0 && self.phase == Phase::Open {
-            self.refuse_all(ErrorKind::ConnectFailed, step);
-        }
-    }
-
-    /// One dead resource casts doubt on the idle ones. After a failed check they are all checked
-    /// at once, or a waiter would sit through one timeout after another.
-    fn suspect_idle(&mut self, work: Work, failure_epoch: u64, step: &mut Step<R, W>) {
-        if failure_epoch != self.failure_epoch {
-            return;
-        }
-        self.failure_epoch += 1;
-        while work == Work::Check
-            && let Some(resource) = self.idle.pop_back()
-        {
-            self.check(resource, step);
+            self.refuse_waiters(ErrorKind::ConnectFailed, step);
         }
     }
 }

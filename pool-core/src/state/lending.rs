@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::{
-    IdleAction, Machine, Metadata, Phase, Queue, Reply, ReplySender, Step, Ticket, Tracked,
+    Gate, IdleAction, Machine, Metadata, Phase, Reply, ReplySender, Step, Ticket, Tracked,
 };
 use crate::types::error::{Cause, Refusal};
-use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos};
+use crate::types::time::{CoarseInstant, Nanos};
 use crate::{CloseReason, ErrorKind};
 
-/// The answer to a request.
+/// The immediate answer to a request.
 pub(crate) enum Answer<R> {
     Lent(R),
     /// A [`Reply`] will follow, unless the waiter [leaves](Machine::leave).
@@ -18,18 +18,7 @@ pub(crate) enum Answer<R> {
 }
 
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
-    /// Lends the newest idle resource, if it was in use a moment ago. Otherwise the pool is quiet,
-    /// and the driver should first bring back its cache, so that few resources do all the work.
-    pub fn take_recent(&mut self, step: &mut Step<R, W>) -> Option<R> {
-        let meta = self.idle.back()?.meta();
-        let recent =
-            step.now.coarse.since(meta.idle_since) < COARSE_LAG && meta.idle_since > self.swept_at;
-        let would_grow =
-            self.idle.len() <= self.limits.min_idle && self.size() < self.limits.max_size;
-        (recent && !would_grow).then(|| self.take_idle(false, step))?
-    }
-
-    /// Serves a caller who will not wait. `None` means that all are in use.
+    /// Serves a caller who will not wait, even for a check. `None` means that all are in use.
     pub fn try_request(&mut self, step: &mut Step<R, W>) -> Result<Option<R>, Arc<Refusal>> {
         self.started = true;
         if let Some(resource) = self.take_idle(true, step) {
@@ -48,7 +37,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         Err(self.refusal(kind, step.now))
     }
 
-    /// Serves a caller who will wait for `timeout`.
+    /// Serves a caller who will wait for up to `timeout`.
     #[inline]
     pub fn request(&mut self, waiter: W, timeout: Nanos, step: &mut Step<R, W>) -> Answer<R> {
         if !self.started {
@@ -57,68 +46,42 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         if let Some(resource) = self.take_idle(false, step) {
             return Answer::Lent(resource);
         }
-        // Those whom the pool has room for are waiting for a connect, not for a busy pool.
-        let full = |max: usize| self.queue.len() >= max.saturating_add(self.room());
-        if self.phase != Phase::Closed && self.limits.max_waiters.is_some_and(full) {
-            self.registry.totals.rejected += 1;
+        // Waiters that the pool has room for do not count, as they wait only for a connect.
+        let is_full = |max: usize| self.queue.len() >= max.saturating_add(self.room());
+        if self.phase != Phase::Closed && self.limits.max_waiters.is_some_and(is_full) {
+            self.count_refusal(ErrorKind::QueueFull, Nanos::ZERO);
             return Answer::Refused(self.refusal(ErrorKind::QueueFull, step.now));
         }
-
-        let place = Ticket {
-            ticket: self.queue.next_ticket(),
-            since: step.now.exact,
-            deadline: step.now.exact.after(timeout),
-        };
-        self.join(waiter, place, Queue::push, step)
+        let ticket = self.new_ticket(timeout, step);
+        self.enqueue(waiter, ticket, step)
     }
 
-    /// Gives a waiter its old place again, after the resource that it was handed proved unfit.
-    pub fn rejoin(&mut self, waiter: W, place: Ticket, step: &mut Step<R, W>) -> Answer<R> {
-        self.join(waiter, place, Queue::insert, step)
-    }
-
+    /// Queues a waiter at the position of `ticket`. A waiter that was handed an unfit resource
+    /// comes back here with its old ticket.
     #[inline]
-    fn join(
-        &mut self,
-        waiter: W,
-        place: Ticket,
-        add: impl FnOnce(&mut Queue<W>, Ticket, W) -> Instant,
-        step: &mut Step<R, W>,
-    ) -> Answer<R> {
+    pub fn enqueue(&mut self, waiter: W, ticket: Ticket, step: &mut Step<R, W>) -> Answer<R> {
         if self.phase == Phase::Closed {
             return Answer::Refused(self.refusal(ErrorKind::Closed, step.now));
         }
-        if place.deadline <= step.now.exact {
-            // Get something ready for the next try: the idle one that needs a check, or a new one.
-            self.missed = true;
-            if self.phase == Phase::Open
-                && self.jobs.due_back() == 0
-                && let Some(resource) = self.idle.pop_back()
-            {
-                self.check(resource, step);
-            }
-            self.count_timeout(place.since, step);
+        if ticket.deadline <= step.now.exact {
+            self.prepare_for_retry(step);
+            self.count_refusal(ErrorKind::TimedOut, step.now.exact.since(ticket.since));
             return Answer::Refused(self.refusal(ErrorKind::TimedOut, step.now));
         }
-        let deadline = add(&mut self.queue, place, waiter);
-        self.wake_by(deadline, step);
-        Answer::Queued(place)
+        self.queue.insert(ticket, waiter);
+        self.wake_by(ticket.deadline, step);
+        Answer::Queued(ticket)
     }
 
-    /// Gives up a waiter or a watcher. If it is not here, its reply is on the way.
-    pub fn leave(&mut self, ticket: u64) -> Option<W> {
-        (self.queue.remove(ticket)).or_else(|| self.stop_watching(ticket))
-    }
-
-    /// Names the waiter to whom a clean resource can go straight from its last borrower, if any.
-    /// It stays lent, and the driver sends it.
-    #[inline]
-    pub fn pass_on(&mut self, meta: &Metadata, step: &Step<R, W>) -> Option<W> {
-        let wanted = self.surplus() == 0 && meta.id >= self.first_current_id;
-        (wanted && self.can_hand_off(meta, step)).then(|| self.serve_first(None, step))
+    /// Removes a waiter or a watcher. If it is not here, its reply is on the way.
+    pub fn leave(&mut self, ticket: Ticket) -> Option<W> {
+        let mut queues = std::iter::once(&mut self.queue).chain(&mut self.watchers);
+        let (_, waiter) = queues.find_map(|queue| queue.remove(ticket.number))?;
+        Some(waiter)
     }
 
     /// Takes back a lent resource that is clean.
+    #[inline]
     pub fn give_back(&mut self, resource: R, step: &mut Step<R, W>) {
         self.lent -= 1;
         self.admit(resource, None, step);
@@ -133,10 +96,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         step: &mut Step<R, W>,
     ) {
         self.lent -= 1;
-        if let CloseReason::Broken | CloseReason::ResetFailed = reason {
-            self.failure_epoch += 1;
-        }
         self.retire(resource, reason, cause, step);
+        self.suspect_idle(reason, self.failure_epoch, step);
     }
 
     /// Frees the slot of a lent resource that will not come back.
@@ -145,18 +106,31 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         self.registry.close(id);
     }
 
-    /// Finds a place for a resource that is in nobody's count. `connect` is how long it took to
-    /// open, if it is new.
+    /// Decides the fate of a resource that is new, returned, reset or checked, and is for the
+    /// moment counted nowhere. `connect` is how long it took to open, if it is new.
+    #[inline]
     pub(super) fn admit(&mut self, resource: R, connect: Option<Nanos>, step: &mut Step<R, W>) {
-        if let Some(reason) = self.unwanted(resource.meta(), step.now.coarse) {
-            self.retire(resource, reason, None, step);
-        } else if self.can_hand_off(resource.meta(), step) {
-            self.hand_off(resource, connect, step);
+        let meta = resource.meta();
+        let action = if self.phase == Phase::Closed {
+            IdleAction::Retire(CloseReason::PoolClosed)
+        } else if !Gate(self.first_current_id).admits(meta.id) {
+            IdleAction::Retire(CloseReason::Cleared)
+        } else if self.live() >= self.limits.max_size {
+            IdleAction::Retire(CloseReason::Shrunk)
         } else {
-            self.store(resource, step);
+            self.ages.classify(meta, step.now.coarse, false)
+        };
+        match action {
+            IdleAction::Retire(reason) => self.retire(resource, reason, None, step),
+            IdleAction::Check if meta.skipped_check => self.check(resource, step),
+            IdleAction::Lend if self.has_waiter_to_serve() => {
+                self.hand_off(resource, connect, step)
+            }
+            IdleAction::Lend | IdleAction::Check => self.store(resource, step),
         }
     }
 
+    /// Hands idle resources to waiters, and starts no more checks than there are waiters.
     pub(super) fn serve_from_idle(&mut self, step: &mut Step<R, W>) {
         while self.has_waiter_to_serve()
             && let Some((resource, action)) = self.pop_idle(step)
@@ -171,40 +145,43 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         }
     }
 
-    /// Counts a caller who got no loan after waiting for `waited`.
-    pub fn count_refusal(&mut self, kind: ErrorKind, waited: Nanos) {
-        if kind == ErrorKind::TimedOut {
-            self.registry.totals.timed_out += 1;
-            self.registry.totals.plain_waits.record(waited, 1);
-        } else if kind == ErrorKind::QueueFull {
-            self.registry.totals.rejected += 1;
-        }
-    }
-
-    pub(super) fn count_timeout(&mut self, since: Instant, step: &Step<R, W>) {
-        self.registry.totals.timed_out += 1;
-        self.record_wait(since, None, step);
-    }
-
-    /// Judges a resource that was just taken off the idle list.
+    /// Classifies a resource from the idle list, where it may have outlived another's death.
     pub(super) fn classify_idle(
         &self,
-        resource: &R,
-        spare: bool,
+        meta: &Metadata,
         now: CoarseInstant,
+        spare: bool,
     ) -> IdleAction {
-        match self.ages.classify(resource.meta(), now, spare) {
-            IdleAction::Lend if resource.meta().failure_epoch != self.failure_epoch => {
-                IdleAction::Check
-            }
+        match self.ages.classify(meta, now, spare) {
+            IdleAction::Lend if meta.failure_epoch != self.failure_epoch => IdleAction::Check,
             action => action,
         }
     }
 
-    #[inline]
-    fn can_hand_off(&self, meta: &Metadata, step: &Step<R, W>) -> bool {
-        self.has_waiter_to_serve()
-            && self.ages.classify(meta, step.now.coarse, false) == IdleAction::Lend
+    pub(super) fn new_ticket(&mut self, timeout: Nanos, step: &Step<R, W>) -> Ticket {
+        self.next_ticket += 1;
+        Ticket {
+            number: self.next_ticket,
+            since: step.now.exact,
+            deadline: step.now.exact.after(timeout),
+        }
+    }
+
+    pub(super) fn refuse_waiters(&mut self, kind: ErrorKind, step: &mut Step<R, W>) {
+        let refusal = self.refusal(kind, step.now);
+        while let Some((_, waiter)) = self.queue.pop() {
+            step.reply(waiter, Reply::Refusal(refusal.clone()));
+        }
+    }
+
+    /// Counts a caller who got no loan after waiting for `waited`.
+    pub fn count_refusal(&mut self, kind: ErrorKind, waited: Nanos) {
+        if kind == ErrorKind::TimedOut {
+            self.registry.totals.timed_out += 1;
+            self.registry.record_wait(waited, None);
+        } else if kind == ErrorKind::QueueFull {
+            self.registry.totals.rejected += 1;
+        }
     }
 
     fn has_waiter_to_serve(&self) -> bool {
@@ -225,53 +202,56 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         if self.phase != Phase::Open || !self.queue.is_empty() {
             return None;
         }
-        let (resource, action) = self.pop_idle(step)?;
-        if action == IdleAction::Check && !skip_check {
-            self.idle.push_back(resource);
-            return None;
+        let (mut resource, action) = self.pop_idle(step)?;
+        if action == IdleAction::Check {
+            if !skip_check {
+                self.idle.push_back(resource);
+                return None;
+            }
+            resource.meta_mut().skipped_check = true;
         }
         self.count_lent(step);
         Some(resource)
     }
 
-    /// The newest idle resource that is not too old, retiring those that are.
+    /// Takes the newest idle resource that is not too old, and retires those that are.
     fn pop_idle(&mut self, step: &mut Step<R, W>) -> Option<(R, IdleAction)> {
         loop {
             let resource = self.idle.pop_back()?;
             let spare = self.idle.len() >= self.limits.min_idle;
-            match self.classify_idle(&resource, spare, step.now.coarse) {
+            match self.classify_idle(resource.meta(), step.now.coarse, spare) {
                 IdleAction::Retire(reason) => self.retire(resource, reason, None, step),
                 action => return Some((resource, action)),
             }
         }
     }
 
+    /// A caller with no time left never queues, so nothing else would start the check or the
+    /// connect that lets its next try succeed.
+    #[cold]
+    fn prepare_for_retry(&mut self, step: &mut Step<R, W>) {
+        self.missed = true;
+        if self.phase == Phase::Open
+            && self.jobs.due_back() == 0
+            && let Some(resource) = self.idle.pop_back()
+        {
+            self.check(resource, step);
+        }
+    }
+
+    #[inline]
     fn hand_off(&mut self, resource: R, connect: Option<Nanos>, step: &mut Step<R, W>) {
-        let waiter = self.serve_first(connect, step);
+        let (ticket, waiter) = self.queue.pop().expect("the caller saw a waiter");
+        self.registry
+            .record_wait(step.now.exact.since(ticket.since), connect);
         self.count_lent(step);
         step.reply(waiter, Reply::Resource(resource));
     }
 
     #[inline]
-    fn serve_first(&mut self, connect: Option<Nanos>, step: &Step<R, W>) -> W {
-        let (since, waiter) = self.queue.pop().expect("the caller saw a waiter");
-        self.record_wait(since, connect, step);
-        waiter
-    }
-
-    #[inline]
-    fn record_wait(&mut self, since: Instant, connect: Option<Nanos>, step: &Step<R, W>) {
-        let wait = step.now.exact.since(since);
-        match connect {
-            Some(connect) => self.registry.record_wait(wait, connect),
-            None => self.registry.totals.plain_waits.record(wait, 1),
-        }
-    }
-
-    #[inline]
     fn count_lent(&mut self, step: &mut Step<R, W>) {
         self.lent += 1;
-        self.sweep_by(step.now.coarse.after(self.sweep_period), step);
+        self.sweep_by(step.now.coarse.after(self.ages.sweep_period), step);
     }
 
     fn store(&mut self, mut resource: R, step: &mut Step<R, W>) {
@@ -281,8 +261,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         if self.idle.back().is_none_or(is_older) {
             self.idle.push_back(resource);
         } else {
-            let index = self.idle.partition_point(is_older);
-            self.idle.insert(index, resource);
+            self.idle
+                .insert(self.idle.partition_point(is_older), resource);
         }
         let keepalive = meta.verified_at.after(self.ages.keepalive);
         self.sweep_by(keepalive.min(self.next_idle_timeout()), step);

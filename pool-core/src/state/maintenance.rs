@@ -1,33 +1,36 @@
 //! What happens because time passes.
 
-use super::{Action, IdleAction, Machine, Reply, ReplySender, Step, Tracked};
+use super::{Action, Goal, IdleAction, Machine, Reply, ReplySender, Step, Tracked};
 use crate::ErrorKind;
-use crate::types::time::{CoarseInstant, Instant, Nanos};
+use crate::types::time::{CoarseInstant, Instant, Nanos, TimePoint};
 
 /// The shortest time between ticks, so that deadlines close together share one.
-const LEAST_SLEEP: Nanos = Nanos::millis(1);
+const MIN_TICK_INTERVAL: Nanos = Nanos::millis(1);
 
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
     /// Acts on every deadline that has come, and asks to be woken for the next.
     pub fn tick(&mut self, step: &mut Step<R, W>) {
-        // While this is in the past, nothing below asks for a wake-up of its own.
-        self.wake_at = crate::types::time::TimePoint(0);
+        // While `wake_at` is in the past, `wake_by` does nothing. One request at the end covers all.
+        self.wake_at = TimePoint(0);
         self.age_jobs(step);
         self.expire_waiters(step);
-        self.expire_watchers(step);
+        for goal in Goal::ALL {
+            self.refuse_watchers(goal, ErrorKind::TimedOut, step.now.exact, step);
+        }
         if self.sweep_at <= step.now.coarse {
             self.sweep(step);
         }
-        self.queue.shrink();
 
+        let mut next = (self.jobs.next_change()).min(step.now.exact_after(self.sweep_at));
+        for queue in std::iter::once(&mut self.queue).chain(&mut self.watchers) {
+            queue.shrink();
+            next = next.min(queue.next_deadline());
+        }
         self.wake_at = Instant::NEVER;
-        let next = (self.queue.next_deadline())
-            .min(self.jobs.next_change())
-            .min(self.next_watcher_deadline())
-            .min(step.now.exact_after(self.sweep_at));
-        self.wake_by(next.max(step.now.exact.after(LEAST_SLEEP)), step);
+        self.wake_by(next.max(step.now.exact.after(MIN_TICK_INTERVAL)), step);
     }
 
+    /// Makes sure that there is a tick no later than `time`.
     #[inline]
     pub(super) fn wake_by(&mut self, time: Instant, step: &mut Step<R, W>) {
         if time < self.wake_at {
@@ -36,6 +39,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         }
     }
 
+    /// Makes sure that there is a sweep soon after `time`.
     #[inline]
     pub(super) fn sweep_by(&mut self, time: CoarseInstant, step: &mut Step<R, W>) {
         if time < self.sweep_at {
@@ -58,24 +62,20 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             return;
         }
         let refusal = self.refusal(ErrorKind::TimedOut, step.now);
-        while let Some((since, waiter)) = self.queue.pop_expired(step.now.exact) {
-            self.count_timeout(since, step);
+        while let Some((ticket, waiter)) = self.queue.pop_expired(step.now.exact) {
+            self.count_refusal(ErrorKind::TimedOut, step.now.exact.since(ticket.since));
             step.reply(waiter, Reply::Refusal(refusal.clone()));
         }
     }
 
-    /// Retires or checks each idle resource that is due, and looks for leaks.
+    /// Retires or checks each idle resource that is due, and looks for leaked loans.
     fn sweep(&mut self, step: &mut Step<R, W>) {
         let now = step.now.coarse;
-        self.swept_at = now;
         let mut next = self.registry.next_expiry(now);
         let mut kept = self.idle.len();
-        for _ in 0..self.idle.len() {
-            let Some(resource) = self.idle.pop_front() else {
-                break;
-            };
+        for resource in std::mem::take(&mut self.idle) {
             let keepalive = resource.meta().verified_at.after(self.ages.keepalive);
-            match self.classify_idle(&resource, kept > self.limits.min_idle, now) {
+            match self.classify_idle(resource.meta(), now, kept > self.limits.min_idle) {
                 IdleAction::Retire(reason) => {
                     kept -= 1;
                     self.retire(resource, reason, None, step);
@@ -88,10 +88,9 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             }
         }
         if self.lent > 0 {
-            next = next.min(now.after(self.sweep_period));
+            next = next.min(now.after(self.ages.sweep_period));
         }
-        let (threshold, mut leaks) = (self.limits.leak_threshold.into(), Vec::new());
-        let next_leak = self.registry.find_leaks(threshold, now, &mut leaks);
+        let (leaks, next_leak) = (self.registry).find_leaks(self.limits.leak_threshold.into(), now);
         if !leaks.is_empty() {
             step.actions.push(Action::ReportLeaks(leaks.into()));
         }

@@ -1,8 +1,8 @@
-//! The pool's policy: a counting semaphore whose permits carry the resources.
+//! Every rule of the pool, as a state machine with no I/O, no clock and no lock.
 //!
-//! There is no I/O, no clock and no lock in here. A driver tells the machine of one event, calls
-//! [`Machine::settle`], and then carries out the [`Step`]'s actions. `R` is a resource and `W` is a
-//! way to reach one who waits.
+//! The runtime tells the [`Machine`] of one event, calls [`Machine::settle`], and then carries out
+//! the actions that have collected in the [`Step`]. `R` is a resource, and `W` is a way to send
+//! one reply to whoever waits.
 //!
 //! It is fair because a resource never rests while a waiter could use it: one that comes back goes
 //! straight to the head of the queue, and a newcomer may take an idle one only if nobody waits.
@@ -22,17 +22,12 @@ mod step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
-pub(crate) use crate::types::error::Work;
-use crate::types::stats::Totals;
 use backoff::Backoff;
-pub(crate) use fitness::{AgeLimits, IdleAction, Metadata};
+pub(crate) use fitness::{AgeLimits, Gate, IdleAction, Metadata};
 pub(crate) use jobs::Failure;
 use jobs::Jobs;
 pub(crate) use lending::Answer;
 pub(crate) use operations::Goal;
-use operations::Watcher;
 use queue::Queue;
 pub(crate) use queue::Ticket;
 use registry::Registry;
@@ -42,15 +37,9 @@ pub(crate) use step::{Action, JobSpec, Reply, ReplySender, Step};
 use crate::config::Limits;
 use crate::types::diagnosis::{Counts, Diagnosis};
 use crate::types::error::Refusal;
-use crate::types::record::Served;
-use crate::types::time::{CoarseInstant, Instant, Nanos, Now, TimePoint};
+use crate::types::stats::Totals;
+use crate::types::time::{CoarseInstant, Instant, Now};
 use crate::{CloseReason, ErrorKind};
-
-/// The [`gate`](Machine::gate) that lets no resource past the lock.
-pub(crate) const SHUT: u64 = u64::MAX - 1;
-
-/// Shut too, and since a caller last found every resource in use, none has come back.
-pub(crate) const EXHAUSTED: u64 = u64::MAX;
 
 /// What the machine needs to know of a resource.
 pub(crate) trait Tracked {
@@ -66,7 +55,7 @@ enum Phase {
     Closed,
 }
 
-/// Each resource is in exactly one place, and holds a slot there:
+/// The whole state of a pool. Each resource is counted in exactly one place:
 ///
 /// ```text
 /// size = idle + lent + jobs (connecting, checking, resetting, closing)
@@ -75,55 +64,51 @@ enum Phase {
 /// A connect starts only while `size < max_size`.
 #[repr(C)]
 pub(crate) struct Machine<R, W> {
+    /// The fields that every waiter writes come first, so that they share a cache line with the lock.
+    next_ticket: u64,
     queue: Queue<W>,
     phase: Phase,
-    /// Out of the machine's hands: with a borrower, on the way to one, or on the driver's cache.
+    /// The resources that are with a borrower, on the way to one, or in the thread cache.
     lent: usize,
-    /// In order of `idle_since`. Loans come from the back, so that the front can age out.
+    /// In order of `idle_since`. Loans come from the back, so that the front can time out.
     idle: VecDeque<R>,
     jobs: Jobs<W>,
-    watchers: Vec<Watcher<W>>,
-    /// Those who wait for the close, by ticket. They may be many, and wait for ever.
-    close_watchers: FxHashMap<u64, W>,
-    /// Nothing is opened ahead of need until the first call, because `new` does no I/O.
+    /// Those who wait for the whole pool to reach a state, indexed by [`Goal`].
+    watchers: [Queue<W>; 3],
+    /// False until the first request, because building a pool must open nothing.
     started: bool,
-    /// A caller who would not wait found nothing: open one for its next try.
+    /// A caller who would not wait has just found nothing, so one is opened for its next try.
     missed: bool,
-    /// Such a caller found every resource in use, and they still are.
+    /// `try_acquire` has found every resource in use, and they still are.
     exhausted: bool,
     next_id: u64,
-    /// Resources with a lower id were there before the last `clear`.
+    /// Resources with a lower id were opened before the last `clear`.
     first_current_id: u64,
-    /// Resources found dead. Whatever was idle at a death is checked before it is lent.
+    /// Grows when a resource is found dead. Those that were idle then are checked before a loan.
     failure_epoch: u64,
     backoff: Backoff,
+    /// When the idle resources and the loans next need to be looked at.
     sweep_at: CoarseInstant,
-    /// What was idle then is no longer recent, or piles could keep a surplus in use for ever.
-    swept_at: CoarseInstant,
-    /// The time that the driver has been asked to tick at.
+    /// When the timer will next call [`tick`](Self::tick).
     wake_at: Instant,
     limits: Limits,
-    /// Whether a reset is never worth waiting for.
-    reset_is_slow: bool,
     ages: AgeLimits,
-    /// How long a lent resource, which may be resting on the cache, can go unlooked at.
-    sweep_period: Nanos,
+    /// Whether a waiter should have a new resource opened rather than wait for a reset.
+    reset_is_slow: bool,
     registry: Registry,
     rng: fastrand::Rng,
 }
 
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
-    pub fn new(limits: Limits, reset_is_slow: bool, rng: fastrand::Rng) -> Self {
-        let ages = AgeLimits::new(&limits);
-        let leak_threshold = Nanos::from(limits.leak_threshold);
+    pub fn new(limits: Limits, ages: AgeLimits, reset_is_slow: bool, rng: fastrand::Rng) -> Self {
         Self {
             phase: Phase::Open,
             queue: Queue::new(),
             lent: 0,
             idle: VecDeque::new(),
             jobs: Jobs::new(),
-            watchers: Vec::new(),
-            close_watchers: FxHashMap::default(),
+            watchers: [Queue::new(), Queue::new(), Queue::new()],
+            next_ticket: 0,
             started: false,
             missed: false,
             exhausted: false,
@@ -132,46 +117,45 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             failure_epoch: 0,
             backoff: Backoff::new(),
             sweep_at: CoarseInstant::NEVER,
-            swept_at: TimePoint(0),
             wake_at: Instant::NEVER,
             limits,
-            reset_is_slow,
             ages,
-            sweep_period: ages.idle_timeout.min(ages.keepalive).min(leak_threshold),
+            reset_is_slow,
             registry: Registry::default(),
             rng,
         }
     }
 
-    /// Does whatever the last event made possible.
+    /// Does whatever the last event has made possible. It must follow every event.
     #[inline]
     pub fn settle(&mut self, step: &mut Step<R, W>) {
+        while self.surplus() > 0
+            && let Some(resource) = self.idle.pop_front()
+        {
+            self.retire(resource, CloseReason::Shrunk, None, step);
+        }
         if !self.idle.is_empty() {
-            self.shed_idle(step);
             self.serve_from_idle(step);
         }
-        if self.phase == Phase::Open && self.size() < self.limits.max_size {
+        if self.started && self.phase == Phase::Open && self.size() < self.limits.max_size {
             self.grow(step);
         }
-        if !self.watchers.is_empty() {
-            self.notify_watchers(step);
-        }
+        self.notify_watchers(step);
         if self.missed || self.exhausted {
             self.missed = false;
             self.exhausted &= self.phase == Phase::Open && self.lent >= self.limits.max_size;
         }
     }
 
-    /// The lowest id that may be lent and returned without telling the machine, or [`SHUT`], or
-    /// [`EXHAUSTED`].
+    /// Which resources may be lent and returned without telling the machine.
     #[inline]
-    pub fn gate(&self) -> u64 {
+    pub fn gate(&self) -> Gate {
         if self.exhausted {
-            EXHAUSTED
+            Gate::EXHAUSTED
         } else if self.phase == Phase::Open && self.queue.is_empty() && self.surplus() == 0 {
-            self.first_current_id
+            Gate(self.first_current_id)
         } else {
-            SHUT
+            Gate::CLOSED
         }
     }
 
@@ -187,8 +171,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         }
     }
 
-    pub fn totals(&self) -> (Totals, Served) {
-        (self.registry.totals.clone(), self.registry.served())
+    pub fn totals(&self) -> Totals {
+        self.registry.snapshot()
     }
 
     pub fn is_closed(&self) -> bool {
@@ -199,40 +183,17 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         self.idle.len() + self.lent + self.jobs.len()
     }
 
-    /// The resources that are open and not on their way out.
+    /// The resources that are open and not being closed.
     fn live(&self) -> usize {
         self.idle.len() + self.lent + self.jobs.in_maintenance()
     }
 
-    /// How many more must go, after a resize.
+    /// How many resources must still go because the pool was resized.
     fn surplus(&self) -> usize {
         self.live().saturating_sub(self.limits.max_size)
     }
 
-    /// Why the pool wants no part of a resource that is in nobody's count, if so.
-    fn unwanted(&self, meta: &Metadata, now: CoarseInstant) -> Option<CloseReason> {
-        if self.phase == Phase::Closed {
-            Some(CloseReason::PoolClosed)
-        } else if meta.id < self.first_current_id {
-            Some(CloseReason::Cleared)
-        } else if self.live() >= self.limits.max_size {
-            Some(CloseReason::Shrunk)
-        } else if let IdleAction::Retire(reason) = self.ages.classify(meta, now, false) {
-            Some(reason)
-        } else {
-            None
-        }
-    }
-
-    fn shed_idle(&mut self, step: &mut Step<R, W>) {
-        while self.surplus() > 0
-            && let Some(resource) = self.idle.pop_front()
-        {
-            self.retire(resource, CloseReason::Shrunk, None, step);
-        }
-    }
-
-    /// A refusal that says how things stand.
+    /// A refusal that describes the pool at this moment.
     fn refusal(&mut self, kind: ErrorKind, now: Now) -> Arc<Refusal> {
         let last_error = self.backoff.last_error.as_ref();
         let mut diagnosis = Diagnosis {
@@ -246,12 +207,5 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
                 self.jobs.longest(now.exact);
         }
         Arc::new(Refusal { kind, diagnosis })
-    }
-
-    fn refuse_all(&mut self, kind: ErrorKind, step: &mut Step<R, W>) {
-        let refusal = self.refusal(kind, step.now);
-        while let Some((_, waiter)) = self.queue.pop() {
-            step.reply(waiter, Reply::Refusal(refusal.clone()));
-        }
     }
 }

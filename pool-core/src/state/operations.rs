@@ -1,10 +1,10 @@
 //! What an operator can do to a running pool, and waiting for it to take effect.
 
-use super::{Machine, Phase, Reply, ReplySender, Step, Tracked};
+use super::{Machine, Phase, Reply, ReplySender, Step, Ticket, Tracked};
 use crate::types::time::{Instant, Nanos};
 use crate::{CloseReason, ErrorKind, EventKind};
 
-/// A state of the whole pool that can be waited for.
+/// A state of the whole pool that a *watcher* can wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Goal {
     /// `min_idle` resources are open, and at least one.
@@ -15,11 +15,8 @@ pub(crate) enum Goal {
     Drained,
 }
 
-pub(super) struct Watcher<W> {
-    ticket: u64,
-    goal: Goal,
-    deadline: Instant,
-    waiter: W,
+impl Goal {
+    pub(super) const ALL: [Self; 3] = [Self::Warm, Self::Closed, Self::Drained];
 }
 
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
@@ -54,120 +51,78 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         if self.phase != Phase::Closed {
             self.phase = Phase::Closed;
             step.emit(EventKind::PoolClosed);
-            self.refuse_all(ErrorKind::Closed, step);
-            self.refuse_watchers(ErrorKind::Closed, |each| each.goal == Goal::Warm, step);
-            for (_, waiter) in self.close_watchers.drain() {
-                step.reply(waiter, Reply::Notice);
-            }
+            self.refuse_waiters(ErrorKind::Closed, step);
             self.retire_idle(CloseReason::PoolClosed, step);
         }
     }
 
-    /// Promises `waiter` a reply when `goal` is reached or `timeout` runs out. Gives its ticket.
-    pub fn watch(&mut self, goal: Goal, waiter: W, timeout: Nanos, step: &mut Step<R, W>) -> u64 {
-        let ticket = self.queue.skip_ticket();
-        if goal == Goal::Warm && self.phase == Phase::Closed {
-            let refusal = self.refusal(ErrorKind::Closed, step.now);
-            step.reply(waiter, Reply::Refusal(refusal));
-            return ticket;
-        }
-        if goal == Goal::Closed && self.phase != Phase::Closed {
-            self.close_watchers.insert(ticket, waiter);
-            return ticket;
-        }
+    /// Promises `watcher` a reply when `goal` is reached or `timeout` has passed.
+    pub fn watch(
+        &mut self,
+        goal: Goal,
+        watcher: W,
+        timeout: Nanos,
+        step: &mut Step<R, W>,
+    ) -> Ticket {
         self.started |= goal == Goal::Warm;
-        let deadline = step.now.exact.after(timeout);
-        self.watchers.push(Watcher {
-            ticket,
-            goal,
-            deadline,
-            waiter,
-        });
-        self.wake_by(deadline, step);
+        let ticket = self.new_ticket(timeout, step);
+        self.watchers[goal as usize].insert(ticket, watcher);
+        self.wake_by(ticket.deadline, step);
         ticket
     }
 
-    pub(super) fn stop_watching(&mut self, ticket: u64) -> Option<W> {
-        self.close_watchers.remove(&ticket).or_else(|| {
-            let index = self
-                .watchers
-                .iter()
-                .position(|each| each.ticket == ticket)?;
-            Some(self.watchers.swap_remove(index).waiter)
-        })
-    }
-
+    #[inline]
     pub(super) fn notify_watchers(&mut self, step: &mut Step<R, W>) {
-        let warm = self.live() >= self.warm_size();
-        let closed = self.phase == Phase::Closed;
-        let drained = closed && self.size() == 0;
-        let reached = |watcher: &mut Watcher<W>| match watcher.goal {
-            Goal::Warm => warm,
-            Goal::Closed => closed,
-            Goal::Drained => drained,
-        };
-        for watcher in self.watchers.extract_if(.., reached) {
-            step.reply(watcher.waiter, Reply::Notice);
+        if self.phase == Phase::Closed {
+            self.refuse_watchers(Goal::Warm, ErrorKind::Closed, Instant::NEVER, step);
+            self.notify(Goal::Closed, step);
+            if self.size() == 0 {
+                self.notify(Goal::Drained, step);
+            }
+        } else if self.lacking_for_warm_up() == Some(0) {
+            self.notify(Goal::Warm, step);
         }
     }
 
-    pub(super) fn expire_watchers(&mut self, step: &mut Step<R, W>) {
-        let now = step.now.exact;
-        self.refuse_watchers(ErrorKind::TimedOut, |each| each.deadline <= now, step);
-    }
-
-    pub(super) fn next_watcher_deadline(&self) -> Instant {
-        let deadlines = self.watchers.iter().map(|watcher| watcher.deadline);
-        deadlines.min().unwrap_or(Instant::NEVER)
-    }
-
-    pub(super) fn lacking_for_warm_up(&self) -> usize {
-        if self.watchers.iter().any(|each| each.goal == Goal::Warm) {
-            self.warm_size().saturating_sub(self.live())
-        } else {
-            0
+    /// Refuses the watchers of `goal` whose deadlines are no later than `until`.
+    pub(super) fn refuse_watchers(
+        &mut self,
+        goal: Goal,
+        kind: ErrorKind,
+        until: Instant,
+        step: &mut Step<R, W>,
+    ) {
+        while let Some((_, watcher)) = self.watchers[goal as usize].pop_expired(until) {
+            let refusal = self.refusal(kind, step.now);
+            step.reply(watcher, Reply::Refusal(refusal));
         }
     }
 
-    /// A warm-up's deadline is for each resource, not for all of a large `min_idle`.
+    /// How many more resources a warm-up needs, if one is under way.
+    #[inline]
+    pub(super) fn lacking_for_warm_up(&self) -> Option<usize> {
+        let is_warming = !self.watchers[Goal::Warm as usize].is_empty();
+        is_warming.then(|| self.limits.min_idle.max(1).saturating_sub(self.live()))
+    }
+
+    /// Restarts the deadline of a warm-up, which limits each connect and not all of `min_idle`.
     pub(super) fn extend_warm_up(&mut self, step: &Step<R, W>) {
         let deadline = step.now.exact.after(self.limits.acquire_timeout.into());
-        for watcher in &mut self.watchers {
-            if watcher.goal == Goal::Warm {
-                watcher.deadline = deadline;
-            }
+        let watchers = &mut self.watchers[Goal::Warm as usize];
+        for (ticket, watcher) in Vec::from_iter(std::iter::from_fn(|| watchers.pop())) {
+            watchers.insert(Ticket { deadline, ..ticket }, watcher);
         }
     }
 
-    pub(super) fn fail_warm_up(&mut self, step: &mut Step<R, W>) {
-        self.refuse_watchers(
-            ErrorKind::ConnectFailed,
-            |each| each.goal == Goal::Warm,
-            step,
-        );
-    }
-
-    fn warm_size(&self) -> usize {
-        self.limits.min_idle.max(1)
+    fn notify(&mut self, goal: Goal, step: &mut Step<R, W>) {
+        while let Some((_, watcher)) = self.watchers[goal as usize].pop() {
+            step.reply(watcher, Reply::Notice);
+        }
     }
 
     fn retire_idle(&mut self, reason: CloseReason, step: &mut Step<R, W>) {
         while let Some(resource) = self.idle.pop_front() {
             self.retire(resource, reason, None, step);
-        }
-    }
-
-    fn refuse_watchers(
-        &mut self,
-        kind: ErrorKind,
-        chosen: impl Fn(&Watcher<W>) -> bool,
-        step: &mut Step<R, W>,
-    ) {
-        if self.watchers.iter().any(&chosen) {
-            let refusal = self.refusal(kind, step.now);
-            for watcher in self.watchers.extract_if(.., |each| chosen(each)) {
-                step.reply(watcher.waiter, Reply::Refusal(refusal.clone()));
-            }
         }
     }
 }

@@ -1,15 +1,17 @@
-//! The books: every open resource's record, the counts, and the waits.
+//! The record of every open resource, lent or not, and the pool's running totals.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::types::record::{Holder, Record, Served};
+use crate::types::record::{Holder, Record};
 use crate::types::stats::Totals;
 use crate::types::time::{CoarseInstant, Nanos};
 
-const LARGE: usize = 1024;
-const MOMENT: Nanos = Nanos::millis(100);
+/// A pool with more resources than this reuses its list of holders for [`HOLDERS_TTL`], so that a
+/// storm of timeouts does not keep the lock busy.
+const LARGE_POOL: usize = 1024;
+const HOLDERS_TTL: Nanos = Nanos::millis(100);
 
 pub(crate) type SharedRecord = Arc<dyn AsRef<Record> + Send + Sync>;
 
@@ -28,10 +30,10 @@ impl ResourceInfo {
 
 #[derive(Default)]
 pub(super) struct Registry {
+    /// The loans of open resources are not in here, as each resource's record counts its own.
     pub totals: Totals,
     resources: FxHashMap<u64, ResourceInfo>,
-    served_by_closed: Served,
-    holders: Option<(CoarseInstant, Arc<[Holder]>)>,
+    cached_holders: Option<(CoarseInstant, Arc<[Holder]>)>,
 }
 
 impl Registry {
@@ -48,54 +50,58 @@ impl Registry {
     pub fn close(&mut self, id: u64) {
         self.totals.closed += 1;
         if let Some(info) = self.resources.remove(&id) {
-            self.served_by_closed = self.served_by_closed.plus(info.record().served());
+            self.totals.served.add(info.record().served());
         }
     }
 
-    /// Records a wait that ended with a new resource, which took `connect` to open.
-    pub fn record_wait(&mut self, wait: Nanos, connect: Nanos) {
+    /// `connect` is how long the resource that ended the wait took to open, if it is new.
+    #[inline]
+    pub fn record_wait(&mut self, wait: Nanos, connect: Option<Nanos>) {
+        let Some(connect) = connect else {
+            return self.totals.plain_waits.record(wait, 1);
+        };
         let queueing = Nanos(wait.0.saturating_sub(connect.0));
         self.totals.waits_with_connect.record(wait, 1);
         self.totals.queueing_before_connect.record(queueing, 1);
     }
 
-    pub fn served(&self) -> Served {
-        let open = self.resources.values().map(|info| info.record().served());
-        open.fold(self.served_by_closed, Served::plus)
+    /// The totals, including the loans of open resources.
+    pub fn snapshot(&self) -> Totals {
+        let mut totals = self.totals.clone();
+        for info in self.resources.values() {
+            totals.served.add(info.record().served());
+        }
+        totals
     }
 
-    /// The loans that are out. In a large pool the list may be a moment old, so that a storm of
-    /// timeouts does not keep the lock busy.
+    /// The loans that are out.
     pub fn holders(&mut self, now: CoarseInstant) -> Arc<[Holder]> {
-        if let Some((listed_at, holders)) = &self.holders
-            && self.resources.len() > LARGE
-            && now.since(*listed_at) < MOMENT
+        if let Some((listed_at, holders)) = &self.cached_holders
+            && self.resources.len() > LARGE_POOL
+            && now.since(*listed_at) < HOLDERS_TTL
         {
             return Arc::clone(holders);
         }
-        let resources = self.resources.iter();
-        let holders = resources.filter_map(|(&id, info)| info.record().holder(id, now));
-        Arc::clone(&self.holders.insert((now, holders.collect())).1)
+        let holders =
+            (self.resources.iter()).filter_map(|(&id, info)| info.record().holder(id, now));
+        Arc::clone(&self.cached_holders.insert((now, holders.collect())).1)
     }
 
     pub fn next_expiry(&self, now: CoarseInstant) -> CoarseInstant {
         let expiries = self.resources.values().map(|info| info.expires);
-        expiries
-            .filter(|&at| at > now)
-            .min()
-            .unwrap_or(CoarseInstant::NEVER)
+        let next = expiries.filter(|&at| at > now).min();
+        next.unwrap_or(CoarseInstant::NEVER)
     }
 
-    /// Adds each loan past `threshold` to `leaks`, once, and says when the next will get there.
+    /// The loans past `threshold` that have not been reported yet, and when the next will pass it.
     pub fn find_leaks(
         &mut self,
         threshold: Nanos,
         now: CoarseInstant,
-        leaks: &mut Vec<Holder>,
-    ) -> CoarseInstant {
-        let mut next = CoarseInstant::NEVER;
+    ) -> (Vec<Holder>, CoarseInstant) {
+        let (mut leaks, mut next) = (Vec::new(), CoarseInstant::NEVER);
         if threshold == Nanos::NEVER {
-            return next;
+            return (leaks, next);
         }
         for (&id, info) in &mut self.resources {
             let loan = info.record().served().total();
@@ -110,6 +116,6 @@ impl Registry {
                 _ => {}
             }
         }
-        next
+        (leaks, next)
     }
 }

@@ -1,31 +1,30 @@
-//! What the machine asks its driver to do.
+//! What the machine asks the runtime to do.
 
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Work;
 use crate::EventKind;
-use crate::types::error::{Cause, Refusal};
+use crate::types::error::{Cause, Refusal, Work};
 use crate::types::record::Holder;
 use crate::types::time::{Instant, Now};
 
-/// A way to send one reply.
+/// The sending half of a channel for one [`Reply`].
 pub(crate) trait ReplySender: Sized {
     type Receiver;
 
     fn channel() -> (Self, Self::Receiver);
 }
 
-/// The machine's answer to one who waits.
+/// The machine's answer to a waiter, a watcher or a job.
 pub(crate) enum Reply<R> {
     Resource(R),
-    /// What was waited for has happened. To a job: it is overdue.
+    /// To a watcher: the goal is reached. To a job: it is overdue.
     Notice,
     Refusal(Arc<Refusal>),
 }
 
-/// A job to start. Its driver answers with [`finish`](super::Machine::finish), exactly once.
+/// A job to start. The runtime must answer with [`finish`](super::Machine::finish), exactly once.
 pub(crate) struct JobSpec<R, W: ReplySender> {
     pub id: u64,
     pub work: Work,
@@ -35,6 +34,7 @@ pub(crate) struct JobSpec<R, W: ReplySender> {
     pub overdue: W::Receiver,
 }
 
+/// Anything that can run a user's code is an action, because it must not run under the lock.
 pub(crate) enum Action<R, W: ReplySender> {
     Reply(W, Reply<R>),
     Start(Box<JobSpec<R, W>>),
@@ -42,8 +42,8 @@ pub(crate) enum Action<R, W: ReplySender> {
     ReportLeaks(Box<[Holder]>),
     /// Call [`tick`](super::Machine::tick) at this time.
     WakeAt(Instant),
-    /// A user's error, whose destructor must not run under the lock.
-    Forget(Cause),
+    /// Drop a connector's error.
+    Drop(Cause),
 }
 
 /// One turn of the machine: the time going in, and the actions coming out.
@@ -55,10 +55,8 @@ pub(crate) struct Step<R, W: ReplySender> {
 impl<R, W: ReplySender> Step<R, W> {
     #[inline]
     pub fn new(now: Now) -> Self {
-        Self {
-            now,
-            actions: SmallVec::new(),
-        }
+        let actions = SmallVec::new();
+        Self { now, actions }
     }
 
     #[inline]
@@ -68,5 +66,10 @@ impl<R, W: ReplySender> Step<R, W> {
 
     pub(super) fn emit(&mut self, event: EventKind<'static>) {
         self.actions.push(Action::Emit(Box::new(event)));
+    }
+
+    pub(super) fn drop_later(&mut self, error: Option<(Cause, Instant)>) {
+        self.actions
+            .extend(error.map(|(cause, _)| Action::Drop(cause)));
     }
 }

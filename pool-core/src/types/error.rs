@@ -246,6 +246,16 @@ impl Work {
             Self::Close(_) => ("close", "reset_timeout"),
         }
     }
+
+    /// Why a resource is closed when this work on it fails.
+    pub fn failure(self) -> CloseReason {
+        match self {
+            Self::Connect => CloseReason::ConnectFailed,
+            Self::Check => CloseReason::ValidateFailed,
+            Self::Reset => CloseReason::ResetFailed,
+            Self::Close(reason) => reason,
+        }
+    }
 }
 
 /// A hook that ended without an answer of its own.

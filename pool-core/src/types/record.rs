@@ -42,31 +42,28 @@ pub(crate) struct Holder {
     pub held: Nanos,
 }
 
-/// One resource's loans. Only the resource's present owner writes here, so a count is a load and a
-/// store, not a locked instruction.
+/// One resource's loans. Only the resource's present owner writes here, so a count needs only a
+/// load and a store, which are cheaper than an atomic addition.
 pub(crate) struct Record {
     lent_at: AtomicU64,
     site: AtomicCell<Site>,
     borrower: AtomicU64,
     served_at_once: AtomicU64,
     served_after_wait: AtomicU64,
+    /// Whether the resource is only a handle to a driver that pools by itself.
     is_handle: bool,
 }
 
 impl Record {
-    pub fn new() -> Self {
+    pub fn new(is_handle: bool) -> Self {
         Self {
             lent_at: AtomicU64::new(CoarseInstant::NEVER.0),
             site: AtomicCell::new(Location::caller()),
             borrower: AtomicU64::new(0),
             served_at_once: AtomicU64::new(0),
             served_after_wait: AtomicU64::new(0),
-            is_handle: false,
+            is_handle,
         }
-    }
-
-    pub fn of_handle(self, is_handle: bool) -> Self {
-        Self { is_handle, ..self }
     }
 
     /// The id by which users know the resource.
@@ -87,7 +84,7 @@ impl Record {
         self.lent_at.store(now.0, Release);
     }
 
-    /// Gives the time at which it began.
+    /// Returns the time at which the loan began.
     #[inline]
     pub fn end_loan(&self) -> CoarseInstant {
         let lent_at = TimePoint(self.lent_at.load(Relaxed));
@@ -131,10 +128,8 @@ impl Served {
         self.at_once + self.after_wait
     }
 
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            at_once: self.at_once + other.at_once,
-            after_wait: self.after_wait + other.after_wait,
-        }
+    pub fn add(&mut self, other: Self) {
+        self.at_once += other.at_once;
+        self.after_wait += other.after_wait;
     }
 }

@@ -75,24 +75,25 @@ pub struct Stats {
     pub hold: Latency,
 }
 
-/// The figures that only grow.
+/// What the machine counts. These figures only grow.
 #[derive(Clone, Default)]
 pub(crate) struct Totals {
     pub peak_size: usize,
     pub created: u64,
     pub closed: u64,
+    pub served: Served,
     pub timed_out: u64,
     pub rejected: u64,
     pub connect_failures: u64,
-    /// Waits that were all queueing, which is most: they need only one entry.
+    /// Waits that involved no connect. They count in both `wait` and `queueing`.
     pub plain_waits: Samples,
-    /// Waits that ended with a new resource, whole and without the connect.
+    /// Waits that ended with a new resource: in full, and then less the time of its connect.
     pub waits_with_connect: Samples,
     pub queueing_before_connect: Samples,
     pub connects: Samples,
 }
 
-/// What the driver counts, outside the machine's lock.
+/// What is counted as loans end, which happens without the machine's lock.
 #[derive(Clone)]
 pub(crate) struct LoanTotals {
     pub holds: Samples,
@@ -109,9 +110,9 @@ impl LoanTotals {
 }
 
 impl Stats {
-    pub(crate) fn new(counts: Counts, totals: Totals, served: Served, loans: LoanTotals) -> Self {
+    pub(crate) fn new(counts: Counts, totals: Totals, loans: LoanTotals) -> Self {
         let mut common = totals.plain_waits;
-        common.record(Nanos::ZERO, served.at_once);
+        common.record(Nanos::ZERO, totals.served.at_once);
         Self {
             max_size: counts.max_size,
             size: counts.size,
@@ -121,7 +122,7 @@ impl Stats {
             waiting: counts.waiting,
             created: totals.created,
             closed: totals.closed,
-            served: served.total(),
+            served: totals.served.total(),
             timed_out: totals.timed_out,
             rejected: totals.rejected,
             connect_failures: totals.connect_failures,
@@ -188,7 +189,7 @@ impl Latency {
     fn since(&self, earlier: &Self) -> Self {
         let mut between = self.samples.clone();
         if between.0.subtract(&earlier.samples.0).is_err() {
-            // `earlier` was not, so nothing happened between them.
+            // The snapshots were given in the wrong order, so the interval is empty.
             between.0.reset();
         }
         Self::new(between)
@@ -212,7 +213,7 @@ impl fmt::Debug for Latency {
 pub(crate) struct Samples(Histogram<u64>);
 
 impl Samples {
-    /// One that need not allocate for times up to a second.
+    /// A histogram that records times of up to a second without allocating.
     fn with_room() -> Self {
         let mut samples = Self::default();
         samples.record(Nanos::millis(1000), 1);

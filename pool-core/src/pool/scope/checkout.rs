@@ -2,78 +2,57 @@
 
 use std::future::poll_fn;
 use std::panic::Location;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::{Conditions, LoanLimit, Permit};
-use crate::runtime::{Checkout, Engine};
+use crate::runtime::{Engine, Request};
 use crate::{BoxError, Error, ErrorKind, Lend, Lender, Loan};
 
 type Site = &'static Location<'static>;
 
-/// The future of any acquire. Only one that has more to do than the pool's checkout is boxed.
-pub(crate) enum Acquire<'a, C: Lend> {
-    Direct(Checkout<'a, C>),
-    Scoped(Pin<Box<dyn Future<Output = Result<Loan<C>, Error>> + Send + 'a>>),
-}
-
-impl<C: Lend> Future for Acquire<'_, C> {
-    type Output = Result<Loan<C>, Error>;
-
-    #[inline]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.get_mut() {
-            Self::Direct(checkout) => Pin::new(checkout).poll(context),
-            Self::Scoped(checkout) => checkout.as_mut().poll(context),
-        }
-    }
-}
-
 impl Conditions {
     /// Borrows from `pool` within `timeout`, or within the scope's own if that is shorter.
-    #[inline(never)]
-    pub fn acquire<'a, C: Lend>(
-        &'a self,
-        pool: &'a Lender<C>,
+    pub async fn acquire<C: Lend>(
+        &self,
+        pool: &Lender<C>,
         site: Site,
         timeout: Duration,
-    ) -> Acquire<'a, C> {
+    ) -> Result<Loan<C>, Error> {
         let timeout = self.timeout.map_or(timeout, |own| own.min(timeout));
-        if self.limits.is_empty() && self.session.is_empty() {
-            return Acquire::Direct(Checkout::new(pool.engine(), site, timeout.into()));
+        let checkout = Checkout::new(pool, site, timeout);
+        let mut permits = Vec::with_capacity(self.limits.len());
+        // Every caller takes nested limits in this order, so they cannot deadlock. Innermost
+        // first, so that a caller who waits there holds no permit of an outer scope.
+        for limit in self.limits.iter().rev() {
+            permits.push(checkout.wait_for_permit(limit).await?);
         }
-        Acquire::Scoped(Box::pin(async move {
-            let request = Request::new(pool, site, timeout);
-            let mut permits = Vec::with_capacity(self.limits.len());
-            // Every caller takes nested limits in this order, so they cannot deadlock. Innermost
-            // first, so that a caller who waits there holds no permit of an outer scope.
-            for limit in self.limits.iter().rev() {
-                permits.push(request.wait_for_permit(limit).await?);
-            }
-            let checkout = Checkout::new(pool.engine(), site, request.time_left().into());
-            let mut loan = checkout.await?.with_permits(permits);
-            if !self.session.is_empty() {
-                let apply = pool.connector().apply_session(&mut loan, &self.session);
-                let applied = request.within_deadline(apply).await?;
-                let late = || request.timed_out("applying a scope's session values", "");
-                applied
-                    .ok_or_else(late)?
-                    .map_err(|why| request.rejected(why))?;
-            }
-            Ok(loan)
-        }))
+        let entry = match pool.engine().start_checkout(site) {
+            Some(entry) => entry,
+            None => Request::new(pool.engine(), site, checkout.time_left().into()).await?,
+        };
+        let mut loan = Loan::new(entry).with_permits(permits);
+        if !self.session.is_empty() {
+            let apply = pool.connector().apply_session(&mut loan, &self.session);
+            let applied = checkout.within_deadline(apply).await?;
+            let late = || checkout.timed_out("applying a scope's session values", "");
+            applied
+                .ok_or_else(late)?
+                .map_err(|why| checkout.rejected(why))?;
+        }
+        Ok(loan)
     }
 
     #[inline(never)]
     pub fn try_acquire<C: Lend>(&self, pool: &Lender<C>, site: Site) -> Result<Loan<C>, Error> {
-        let request = Request::new(pool, site, Duration::ZERO);
+        let checkout = Checkout::new(pool, site, Duration::ZERO);
         let take = |limit: &Arc<LoanLimit>| match limit.request(site, 0) {
             Some((permit, _)) => Ok(permit),
-            None if pool.is_closed() => Err(request.closed()),
+            None if pool.is_closed() => Err(checkout.closed()),
             None => {
-                Err(request.refuse(ErrorKind::AllInUse, "has lent all of a scope's `max_loans`"))
+                Err(checkout.refuse(ErrorKind::AllInUse, "has lent all of a scope's `max_loans`"))
             }
         };
         let permits = self
@@ -82,28 +61,30 @@ impl Conditions {
             .rev()
             .map(take)
             .collect::<Result<_, _>>()?;
-        let mut loan = pool.engine().try_checkout(site)?.with_permits(permits);
+        let cached = pool.engine().start_checkout(site);
+        let entry = cached.map_or_else(|| pool.engine().try_request(site), Ok)?;
+        let mut loan = Loan::new(entry).with_permits(permits);
         if !self.session.is_empty() {
             let apply = pin!(pool.connector().apply_session(&mut loan, &self.session));
             let applied = match apply.poll(&mut Context::from_waker(Waker::noop())) {
                 Poll::Ready(applied) => applied,
                 Poll::Pending => Err("the connector has to wait for them, so use `acquire`".into()),
             };
-            applied.map_err(|why| request.rejected(why))?;
+            applied.map_err(|why| checkout.rejected(why))?;
         }
         Ok(loan)
     }
 }
 
 /// One caller's checkout, with the deadline that all its steps share.
-struct Request<'a, C: Lend> {
+struct Checkout<'a, C: Lend> {
     pool: &'a Lender<C>,
     site: Site,
     started: Instant,
     timeout: Duration,
 }
 
-impl<'a, C: Lend> Request<'a, C> {
+impl<'a, C: Lend> Checkout<'a, C> {
     fn new(pool: &'a Lender<C>, site: Site, timeout: Duration) -> Self {
         Self {
             pool,

@@ -12,7 +12,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use checkout::Acquire;
 use limit::LoanLimit;
 pub(crate) use limit::Permit;
 

@@ -1,4 +1,4 @@
-//! The one door to locks, atomics, clocks and thread identity, so that loom can replace them.
+//! Locks, atomics, clocks and thread identity all come from here, so that loom can replace them.
 
 #[cfg(not(all(test, pinjam_loom)))]
 mod real;

@@ -8,8 +8,6 @@ pub(crate) const MODELLED: bool = true;
 
 pub(crate) const SLOTS: usize = 2;
 
-pub(crate) const PILE: usize = 1;
-
 loom::lazy_static! {
     static ref THREADS: AtomicUsize = AtomicUsize::new(1);
 }

@@ -7,17 +7,14 @@ pub(crate) use std::sync::atomic::AtomicU64;
 
 pub(crate) use crossbeam_utils::atomic::AtomicCell;
 pub(crate) use parking_lot::Mutex;
-// With no weak count, its last owner unwraps it without a locked instruction.
+// This `Arc` has no weak count, so its last owner can unwrap it without an atomic write.
 pub(crate) use triomphe::Arc;
 
-/// Whether loom is in charge. A model delivers its own deadlines, and shares nothing with the next.
+/// Whether this is a loom model, which has no timer thread and must not reuse a thread cache.
 pub(crate) const MODELLED: bool = false;
 
-/// The cells on a cache: one for each bit of its marks.
+/// The slots of a thread cache: one for each bit of its marks.
 pub(crate) const SLOTS: usize = u64::BITS as usize;
-
-/// The most resources in one cell's pile.
-pub(crate) const PILE: usize = 16;
 
 #[inline]
 pub(crate) fn exact_nanos() -> u64 {

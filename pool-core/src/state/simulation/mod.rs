@@ -9,8 +9,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use world::{Shared, World};
 
-use super::{Goal, Work};
+use super::Goal;
 use crate::config::Limits;
+use crate::types::error::Work;
 use crate::types::time::{Instant, Nanos};
 use crate::{CloseReason, ErrorKind, TimeLimit};
 
@@ -120,7 +121,7 @@ fn assert_closes(world: &mut World) {
     world.give_back_all();
     world.finish_all();
     world.advance(Nanos::millis(60_000));
-    let (totals, _) = world.machine.totals();
+    let totals = world.machine.totals();
     assert_eq!((world.machine.size(), totals.closed), (0, totals.created));
     assert_eq!(world.alarm, Instant::NEVER, "a closed pool still wakes");
 }
@@ -134,6 +135,7 @@ fn the_promises_hold_after_every_random_step() {
             let mut rng = Rng::with_seed(seed);
             let mut world = World::new(random_limits(&mut rng), seed);
             world.machine.reset_is_slow = seed % 4 == 0;
+            world.machine.ages.use_verifies = seed % 3 != 0;
             let failure_rate = rng.f32().powi(2);
             for _ in 0..STEPS_PER_SEED {
                 random_step(&mut world, &mut rng, failure_rate);

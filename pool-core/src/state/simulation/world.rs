@@ -1,19 +1,19 @@
-//! A driver for the machine on virtual time, which checks the promises after every step.
+//! A stand-in for the engine, on virtual time, which checks the promises after every step.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::ErrorKind;
 use crate::config::Limits;
 use crate::state::{
-    Action, Answer, Failure, IdleAction, JobSpec, Machine, Metadata, Phase, Reply, ReplySender,
-    SHUT, SharedRecord, Step, Ticket, Tracked, Work,
+    Action, AgeLimits, Answer, Failure, Gate, JobSpec, Machine, Metadata, Phase, Reply,
+    ReplySender, SharedRecord, Step, Ticket, Tracked,
 };
-use crate::types::error::HookError;
+use crate::types::error::{HookError, Work};
 use crate::types::record::Record;
 use crate::types::time::{COARSE_LAG, Instant, Nanos, Now, TimePoint};
-use crate::{CloseReason, ErrorKind};
 
 /// How late a deadline may be acted on.
 const LATENESS: Nanos = Nanos::millis(2);
@@ -42,7 +42,7 @@ impl Tracked for Thing {
     }
 
     fn record(&self) -> SharedRecord {
-        Arc::new(Blank(Record::new()))
+        Arc::new(Blank(Record::new(false)))
     }
 }
 
@@ -94,7 +94,12 @@ pub struct World {
 impl World {
     pub fn new(limits: Limits, seed: u64) -> Self {
         Self {
-            machine: Machine::new(limits, false, fastrand::Rng::with_seed(seed)),
+            machine: Machine::new(
+                limits,
+                AgeLimits::new(&limits, true),
+                false,
+                fastrand::Rng::with_seed(seed),
+            ),
             time: TimePoint(1),
             skew: Nanos::millis(1 << 32).0,
             alarm: Instant::NEVER,
@@ -138,21 +143,11 @@ impl World {
 
     pub fn acquire(&mut self, timeout: Nanos) {
         if let Some(thing) = self.cache.pop() {
-            let action = (self.machine.ages).classify(&thing.meta, self.now().coarse, true);
-            if action == IdleAction::Lend && thing.meta.id >= self.machine.gate() {
+            let is_fresh = self.machine.ages.is_fresh(&thing.meta, self.now().coarse);
+            if is_fresh && self.machine.gate().admits(thing.meta.id) {
                 return self.lend(thing, None, true);
             }
             self.step_without_drain(|world, step| world.machine.give_back(thing, step));
-        } else if self.machine.gate() < SHUT {
-            let before = self.loans.len();
-            self.step_without_drain(|world, step| {
-                if let Some(thing) = world.machine.take_recent(step) {
-                    world.lend(thing, None, true);
-                }
-            });
-            if self.loans.len() > before {
-                return;
-            }
         }
         self.step(|world, step| {
             let address = Shared::default();
@@ -173,27 +168,23 @@ impl World {
     pub fn rejoin(&mut self, place: Ticket) {
         self.step(|world, step| {
             let address = Shared::default();
-            let answer = world.machine.rejoin(address.clone(), place, step);
+            let answer = world.machine.enqueue(address.clone(), place, step);
             world.take_answer(answer, &address);
         });
     }
 
     pub fn cancel(&mut self, ticket: u64) -> Option<Ticket> {
-        let place = self.waiters.remove(&ticket);
-        self.step_without_drain(|world, _| drop(world.machine.leave(ticket)));
-        place
+        let place = self.waiters.remove(&ticket)?;
+        drop(self.machine.leave(place));
+        self.check();
+        Some(place)
     }
 
     pub fn give_back(&mut self, mut thing: Thing) {
         let now = self.now().coarse;
-        thing.meta.rest(now);
-        if now >= thing.meta.expires {
-            self.step(|world, step| {
-                world
-                    .machine
-                    .discard(thing, CloseReason::Expired, None, step)
-            });
-        } else if thing.dirty {
+        let ages = self.machine.ages;
+        ages.mark_returned(&mut thing.meta, now);
+        if thing.dirty {
             self.step_without_drain(|world, step| {
                 let (id, work) = (thing.meta.id, Work::Reset);
                 let overdue = world.machine.begin_reset(id, step);
@@ -206,15 +197,13 @@ impl World {
                     overdue,
                 })));
             });
-        } else if thing.meta.id >= self.machine.gate() && self.cache.len() < 2 {
+        } else if ages.was_fresh_at_return(&thing.meta)
+            && self.machine.gate().admits(thing.meta.id)
+            && self.cache.len() < 2
+        {
             self.cache.push(thing);
         } else {
-            self.step_without_drain(
-                |world, step| match world.machine.pass_on(&thing.meta, step) {
-                    Some(waiter) => world.carry_out(Action::Reply(waiter, Reply::Resource(thing))),
-                    None => world.machine.give_back(thing, step),
-                },
-            );
+            self.step_without_drain(|world, step| world.machine.give_back(thing, step));
         }
     }
 
@@ -273,8 +262,8 @@ impl World {
             Answer::Lent(thing) => self.lend(thing, None, true),
             Answer::Refused(refusal) => self.refusals.push(refusal.kind),
             Answer::Queued(place) => {
-                address.set(Who::Waiter(place.ticket));
-                self.waiters.insert(place.ticket, place);
+                address.set(Who::Waiter(place.number));
+                self.waiters.insert(place.number, place);
             }
         }
     }
@@ -320,7 +309,7 @@ impl World {
                 assert!(self.jobs.insert(spec.id, job).is_none());
             }
             Action::WakeAt(time) => self.alarm = self.alarm.min(time),
-            Action::Emit(_) | Action::ReportLeaks(_) | Action::Forget(_) => {}
+            Action::Emit(_) | Action::ReportLeaks(_) | Action::Drop(_) => {}
         }
     }
 
@@ -359,10 +348,10 @@ impl World {
         assert_eq!(machine.jobs.len(), self.jobs.len());
         assert_eq!(machine.queue.len(), self.waiters.len());
         assert!(
-            machine.gate() < SHUT || self.cache.is_empty(),
+            machine.gate().is_open() || self.cache.is_empty(),
             "stranded on the cache"
         );
-        assert!(machine.gate() <= SHUT || self.loans.len() >= limits.max_size);
+        assert!(machine.gate() != Gate::EXHAUSTED || self.loans.len() >= limits.max_size);
         assert!(running(Work::Connect) <= limits.max_connecting);
         assert!(machine.idle.is_empty() || machine.surplus() == 0);
         assert!(
@@ -401,7 +390,13 @@ impl World {
             for thing in machine.idle.iter().chain(&self.cache) {
                 assert!(then < thing.meta.expires, "kept too old");
                 let unchecked = then.since(thing.meta.verified_at);
-                assert!(unchecked < machine.ages.keepalive, "keepalive missed");
+                // If loans verify nothing, a resource can come back with its keepalive already due.
+                let is_next = !machine.ages.use_verifies
+                    && self.alarm <= self.time.after(Nanos(2 * COARSE_LAG.0));
+                assert!(
+                    unchecked < machine.ages.keepalive || is_next,
+                    "keepalive missed"
+                );
             }
             for thing in machine.idle.iter().rev().skip(limits.min_idle) {
                 assert!(
