@@ -58,6 +58,8 @@ pub use pool_bridges::bb8;
 #[cfg(feature = "r2d2")]
 #[doc(inline)]
 pub use pool_bridges::r2d2;
+#[doc(inline)]
+pub use pool_core::adapter;
 #[doc(hidden)]
 pub use pool_core::derive;
 pub use pool_core::{

@@ -47,3 +47,11 @@ mod sizing {}
 #[cfg(all(feature = "derive", feature = "postgres"))]
 #[doc = include_str!("../docs/scopes.md")]
 mod scopes {}
+
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/transactions.md")]
+mod transactions {}
+
+#[cfg(all(feature = "derive", feature = "postgres"))]
+#[doc = include_str!("../docs/tracing.md")]
+mod tracing {}
