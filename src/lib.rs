@@ -93,7 +93,7 @@ pub mod prelude {
     #[cfg(feature = "mysql")]
     pub use pool_mysql::{Query as _, TransactionExt as _};
     #[cfg(feature = "postgres")]
-    pub use pool_postgres::{PostgresPool as _, Query as _};
+    pub use pool_postgres::{PostgresPool as _, Query as _, ScopeExt as _};
     pub use pool_sql::{PoolExt as _, Transact as _};
     #[cfg(feature = "sqlite")]
     pub use pool_sqlite::{PoolExt as _, Query as _};

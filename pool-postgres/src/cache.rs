@@ -1,83 +1,123 @@
-//! Prepared statements by their text, and the word that one has gone stale.
+//! One connection's prepared statements.
+//!
+//! A statement is used only in a session with the identity that it was prepared in, and only while
+//! it is young, since the server does not tell us of migrations that others run.
 
-use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use parking_lot::Mutex;
 use tokio_postgres::Statement;
+use tokio_postgres::types::Type;
 
-use crate::sql;
+use crate::sql::{self, Class, Outline};
+use crate::tap::Identity;
 
+/// How long the server's account of a statement or a type is believed.
+const MAX_AGE: Duration = Duration::from_secs(1);
+/// From this age, a statement that is used is also prepared again, in the same round trip.
+const RENEWAL_AGE: Duration = Duration::from_millis(500);
 /// Longer SQL is mostly generated for one use, and would hold much memory on both sides.
-const LONGEST_SQL: usize = 64 * 1024;
-/// A connection that has missed more evictions than this forgets all its statements.
-const EVICTIONS_KEPT: usize = 64;
+const MAX_SQL_LENGTH: usize = 64 * 1024;
 
-/// The latest statements that any connection of a pool found stale.
-#[derive(Default)]
-pub(crate) struct Evictions {
-    /// How many there have been. It changes only under the lock.
-    count: AtomicUsize,
-    latest: Mutex<VecDeque<Box<str>>>,
+/// The moment at which the server was asked about something.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    pub time: Instant,
+    /// The pool's count of known migrations.
+    pub schema_version: u64,
 }
 
-impl Evictions {
-    pub fn announce(&self, sql: &str) {
-        let mut latest = self.latest.lock();
-        latest.truncate(EVICTIONS_KEPT - 1);
-        latest.push_front(sql.into());
-        self.count.fetch_add(1, Relaxed);
+impl Stamp {
+    fn age(self, now: Self) -> Duration {
+        match self.schema_version == now.schema_version {
+            true => now.time.saturating_duration_since(self.time),
+            false => Duration::MAX,
+        }
     }
 }
 
-/// One connection's statements. Dropping one closes it on the server.
 pub(crate) struct Cache {
-    statements: LruCache<Box<str>, Statement>,
-    evictions_seen: usize,
+    /// By a hash of the identity and the SQL. Dropping a statement closes it on the server.
+    entries: Option<LruCache<u64, Entry>>,
+    hasher: RandomState,
+    /// When the driver's cache of user-defined types was last empty.
+    types_cleared: Stamp,
+}
+
+struct Entry {
+    identity: Identity,
+    sql: Box<str>,
+    statement: Statement,
+    prepared: Stamp,
+    /// False if it has a user-defined type, as looking that up takes round trips of its own.
+    is_renewable: bool,
+}
+
+pub(crate) struct Hit {
+    pub statement: Statement,
+    pub needs_renewal: bool,
 }
 
 impl Cache {
-    pub fn new(capacity: NonZeroUsize, evictions: &Evictions) -> Self {
+    pub fn new(capacity: usize, now: Stamp) -> Self {
         Self {
-            statements: LruCache::sparse(capacity),
-            evictions_seen: evictions.count.load(Relaxed),
+            entries: NonZeroUsize::new(capacity).map(LruCache::sparse),
+            hasher: RandomState::new(),
+            types_cleared: now,
         }
     }
 
-    /// Drops what the pool has evicted since the last call, and says whether there was any.
-    pub fn catch_up(&mut self, evictions: &Evictions) -> bool {
-        if evictions.count.load(Relaxed) == self.evictions_seen {
-            return false;
-        }
-        let latest = evictions.latest.lock();
-        let missed = evictions.count.load(Relaxed) - self.evictions_seen;
-        self.evictions_seen += missed;
-        if missed > latest.len() {
-            self.statements.clear();
-        }
-        for sql in latest.iter().take(missed) {
-            self.statements.pop(sql);
-        }
-        true
+    pub fn get(&mut self, identity: Identity, sql: &str, now: Stamp) -> Option<Hit> {
+        let key = self.hasher.hash_one((identity, sql));
+        let entry = self.entries.as_mut()?.get(&key)?;
+        let age = entry.prepared.age(now);
+        let has_types = entry.is_renewable || entry.prepared.time >= self.types_cleared.time;
+        (age < MAX_AGE && has_types && entry.identity == identity && *entry.sql == *sql).then(
+            || Hit {
+                statement: entry.statement.clone(),
+                needs_renewal: entry.is_renewable && age >= RENEWAL_AGE,
+            },
+        )
     }
 
-    pub fn get(&mut self, sql: &str) -> Option<Statement> {
-        self.statements.get(sql).cloned()
-    }
-
-    pub fn remove(&mut self, sql: &str) {
-        self.statements.pop(sql);
-    }
-
-    pub fn clear(&mut self) {
-        self.statements.clear();
-    }
-
-    pub fn offer(&mut self, sql: &str, statement: &Statement) {
-        if sql.len() <= LONGEST_SQL && !sql::names_a_moment(sql) {
-            self.statements.put(sql.into(), statement.clone());
+    /// Keeps a statement, unless its meaning depends on more than the identity and the schema.
+    pub fn offer(&mut self, identity: Identity, sql: &str, statement: &Statement, prepared: Stamp) {
+        if let Some(entries) = &mut self.entries
+            && sql.len() <= MAX_SQL_LENGTH
+            && Outline::of(sql.as_bytes()).class != Class::Opaque
+            && !sql::may_name_current_time(sql)
+        {
+            let is_renewable = user_types(statement).next().is_none();
+            let is_older = !is_renewable && self.types_cleared.time < prepared.time;
+            let entry = Entry {
+                identity,
+                sql: sql.into(),
+                statement: statement.clone(),
+                prepared: if is_older {
+                    self.types_cleared
+                } else {
+                    prepared
+                },
+                is_renewable,
+            };
+            entries.put(self.hasher.hash_one((identity, sql)), entry);
         }
     }
+
+    /// Returns true if the caller must now clear the driver's cache of types.
+    pub fn expire_types(&mut self, now: Stamp, is_forced: bool) -> bool {
+        let is_expired = is_forced || self.types_cleared.age(now) >= MAX_AGE;
+        if is_expired {
+            self.types_cleared = now;
+        }
+        is_expired
+    }
+}
+
+/// The types of a statement's parameters and columns that the driver had to look up.
+pub(crate) fn user_types(statement: &Statement) -> impl Iterator<Item = &Type> {
+    let columns = statement.columns().iter().map(|column| column.type_());
+    (statement.params().iter().chain(columns)).filter(|it| Type::from_oid(it.oid()).is_none())
 }

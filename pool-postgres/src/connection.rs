@@ -12,8 +12,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::{Client, RowStream, Statement};
+use tokio_postgres::Client;
 
 use crate::cache::Cache;
 use crate::cancel::CancelRights;
@@ -21,8 +20,9 @@ use crate::connector::Shared;
 use crate::dial::{Address, Canceller, Socket};
 use crate::errand::Errand;
 use crate::link::Link;
-use crate::tap::Death;
-use crate::{Error, ErrorKind, Params, Pooler, sql};
+use crate::sql::{Class, Outline};
+use crate::tap::{Death, ENDS_SCOPE, Marker};
+use crate::{Error, ErrorKind, Pooler, sql};
 
 /// A session with the server. A loan derefs to it, and hooks such as `setup` are given it.
 ///
@@ -34,9 +34,9 @@ pub struct Connection {
     pub(crate) pool: Arc<Shared>,
     pub(crate) server: Server,
     pub(crate) task: Task,
-    /// The request that tells the tap that a loan has ended.
+    /// The secret with which each [`Marker`] starts. Alone, it ends a loan.
     pub(crate) marker: Box<str>,
-    pub(crate) cache: Option<Mutex<Cache>>,
+    pub(crate) cache: Mutex<Cache>,
     pub(crate) borrower: Borrower,
     pub(crate) state: pool_sql::State,
     /// When the latest loan ended.
@@ -81,10 +81,12 @@ pub(crate) struct Borrower {
     unwatched: AtomicBool,
     /// Whether the latest request ends a [`Transaction`](crate::Transaction).
     pub ending: AtomicBool,
-    /// Whether the open transaction's `BEGIN` is still to be sent, with its first statement.
-    pub deferred_begin: AtomicBool,
-    /// Whether SQL may mean something else than it does in the cached statements.
-    pub shifted_meaning: AtomicBool,
+    /// How many `BEGIN`s were left to the tap, to go with their transaction's first statement.
+    pub deferred_begins: AtomicUsize,
+    /// How many calls are waiting for their first reply.
+    pub awaited: AtomicUsize,
+    /// Nonzero while a request that nobody awaits may still change the session's identity.
+    pub unawaited: AtomicUsize,
 }
 
 impl Borrower {
@@ -97,7 +99,8 @@ impl Borrower {
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     runs_before: u64,
-    may_use_cache: bool,
+    /// Whether no other call was open when it began.
+    pub is_alone: bool,
     /// Calls made side by side leave their requests to the task, to share a write.
     pub attends: bool,
 }
@@ -109,7 +112,9 @@ impl Connection {
     /// and the client's own cancel token does not work: use [`cancel_handle`](Self::cancel_handle).
     pub fn client(&self) -> &Client {
         self.borrower.unwatched.store(true, Relaxed);
+        self.borrower.unawaited.fetch_add(1, Relaxed);
         self.borrower.ending.store(false, Relaxed);
+        self.expire_types(false);
         &self.client
     }
 
@@ -121,7 +126,9 @@ impl Connection {
 
     /// Whether a transaction is open whose end is not yet on its way.
     pub(crate) fn in_transaction(&self) -> bool {
-        self.link.tap.lock().seen.in_transaction && !self.borrower.ending.load(Relaxed)
+        let (tap, borrower) = (self.link.tap.lock(), &self.borrower);
+        let awaits_begin = tap.deferred_begins_run() < borrower.deferred_begins.load(Relaxed);
+        (tap.seen.in_transaction || awaits_begin) && !borrower.ending.load(Relaxed)
     }
 
     /// Whether each transaction may reach another session.
@@ -132,6 +139,43 @@ impl Connection {
     /// Queues a request without waiting, as a drop must.
     pub(crate) fn enqueue(&self, sql: &str) {
         self.client.batch_execute(sql).now_or_never();
+    }
+
+    /// Queues an instruction to the tap.
+    pub(crate) fn mark(&self, marker: Marker<'_>) {
+        self.enqueue(&marker.encode(&self.marker));
+    }
+
+    /// Has every request of this loan run in a read-only transaction of its own, which is rolled
+    /// back. It must be called before the loan's first request.
+    #[expect(dead_code)]
+    pub(crate) fn enter_read_mode(&self) {
+        self.link.tap.lock().enter_read_mode();
+    }
+
+    /// Awaits the first reply to a call. If this is dropped, the request may be anywhere between
+    /// the driver's queue and the server.
+    pub(crate) async fn awaited<T>(&self, request: impl Future<Output = T>) -> T {
+        struct Guard<'a> {
+            borrower: &'a Borrower,
+            has_reply: bool,
+        }
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                if !self.has_reply {
+                    self.borrower.unawaited.fetch_add(1, Relaxed);
+                }
+                self.borrower.awaited.fetch_sub(1, Relaxed);
+            }
+        }
+        self.borrower.awaited.fetch_add(1, Relaxed);
+        let mut guard = Guard {
+            borrower: &self.borrower,
+            has_reply: false,
+        };
+        let reply = request.await;
+        guard.has_reply = true;
+        reply
     }
 
     /// Awaits a part of a call, and does the task's work for it if that is quicker.
@@ -156,25 +200,20 @@ impl Connection {
             );
             return Err(Error::new(ErrorKind::Refused, text));
         }
+        let tap = self.link.tap.lock();
+        // The commands of a `Transaction` are exactly these.
+        if tap.has_local_scope()
+            && !matches!(sql, "COMMIT" | "ROLLBACK")
+            && Outline::of(sql.as_bytes()).class >= Class::Begin
+        {
+            return Err(Error::new(ErrorKind::Refused, ENDS_SCOPE));
+        }
         let is_alone = self.borrower.open_calls.fetch_add(1, Relaxed) == 0;
         self.borrower.ending.store(false, Relaxed);
-        let shifted = &self.borrower.shifted_meaning;
-        if let Some(cache) = &self.cache
-            && sql::may_shift_meaning(sql)
-        {
-            shifted.store(true, Relaxed);
-            if !self.pool.resets {
-                cache.lock().clear();
-            }
-        }
-        let seen = &self.link.tap.lock().seen;
         Ok(Call {
-            runs_before: seen.runs,
+            runs_before: tap.seen.runs,
+            is_alone,
             attends: is_alone && !self.task.is_at_hand(),
-            may_use_cache: seen.at_baseline
-                && !seen.tainted
-                && !seen.plans_in_doubt
-                && !shifted.load(Relaxed),
         })
     }
 
@@ -185,9 +224,6 @@ impl Connection {
         result: Result<T, tokio_postgres::Error>,
     ) -> Result<T, Error> {
         self.borrower.open_calls.fetch_sub(1, Relaxed);
-        if self.borrower.deferred_begin.load(Relaxed) && self.in_transaction() {
-            self.borrower.deferred_begin.store(false, Relaxed);
-        }
         result.map_err(|error| self.explain(call, error))
     }
 
@@ -215,6 +251,7 @@ impl Connection {
             )),
             Some(Death::Silent) => lost("the connection was closed, as the server fell silent"),
             Some(Death::Garbled) => lost("the connection was closed, as it broke the protocol"),
+            Some(Death::Rejected) => return error,
             Some(Death::Closed) | None => error,
         };
         let is_lost = seen.death.is_some() || self.client.is_closed();
@@ -228,86 +265,8 @@ impl Connection {
     /// Runs the statements for which `call` was begun, and ends it.
     pub(crate) async fn end_with_batch(&self, call: Call, sql: &str) -> Result<(), Error> {
         let request = pin!(self.client.batch_execute(sql));
-        self.end(call, self.attend(call, request).await)
+        self.end(call, self.awaited(self.attend(call, request)).await)
     }
-
-    /// Starts a statement, from the cache if it may. The call is still to be ended.
-    pub(crate) async fn start(
-        &self,
-        sql: &str,
-        params: &Params<'_>,
-    ) -> Result<(Call, RowStream), Error> {
-        let call = self.begin_call(sql)?;
-        let cache = self.cache.as_ref().filter(|_| call.may_use_cache);
-        if let Some(cache) = cache
-            && let Some(statement) = self.look_up(cache, sql)
-        {
-            // The driver returns at BindComplete, so after an error here nothing has run.
-            let request = pin!(self.client.query_raw(&statement, params.iter().copied()));
-            match self.attend(call, request).await {
-                Err(error) if self.evict(cache, sql, &error) => {}
-                started => return Ok((call, self.carry_on(call, started)?)),
-            }
-        }
-        let started = Box::pin(self.start_afresh(call, cache, sql, params)).await;
-        Ok((call, self.carry_on(call, started)?))
-    }
-
-    async fn start_afresh(
-        &self,
-        call: Call,
-        cache: Option<&Mutex<Cache>>,
-        sql: &str,
-        params: &Params<'_>,
-    ) -> Result<RowStream, tokio_postgres::Error> {
-        let statement = self.attend(call, pin!(self.client.prepare(sql))).await?;
-        let at_baseline = self.link.tap.lock().seen.at_baseline;
-        if let (Some(cache), true) = (cache, at_baseline) {
-            self.catch_up(&mut cache.lock());
-            cache.lock().offer(sql, &statement);
-        }
-        let request = pin!(self.client.query_raw(&statement, params.iter().copied()));
-        self.attend(call, request).await
-    }
-
-    fn look_up(&self, cache: &Mutex<Cache>, sql: &str) -> Option<Statement> {
-        let mut cache = cache.lock();
-        self.catch_up(&mut cache);
-        cache.get(sql)
-    }
-
-    fn catch_up(&self, cache: &mut Cache) {
-        if cache.catch_up(&self.pool.evictions) {
-            self.client.clear_type_cache();
-        }
-    }
-
-    /// Evicts a cached statement if its age can explain `error`. True if it is worth preparing
-    /// again, which it is not in a transaction that the error has ended.
-    #[cold]
-    fn evict(&self, cache: &Mutex<Cache>, sql: &str, error: &tokio_postgres::Error) -> bool {
-        match error.code() {
-            Some(code) if may_be_stale(code) => {
-                self.pool.evictions.announce(sql);
-                self.catch_up(&mut cache.lock());
-                !self.in_transaction()
-            }
-            // A parameter did not fit its type, which may have changed since.
-            None if !error.is_closed() => {
-                cache.lock().remove(sql);
-                self.client.clear_type_cache();
-                true
-            }
-            _ => false,
-        }
-    }
-}
-
-/// The classes are those of a changed result type, a lost statement, a name or type that no longer
-/// resolves, and a type that was dropped.
-fn may_be_stale(code: &SqlState) -> bool {
-    let class = |class| code.code().starts_with(class);
-    ["0A", "26", "42", "XX000"].into_iter().any(class) && *code != SqlState::INSUFFICIENT_PRIVILEGE
 }
 
 impl fmt::Debug for Connection {

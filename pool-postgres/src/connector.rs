@@ -1,24 +1,23 @@
 //! The hooks: how a connection is opened, judged and handed on.
 
-use std::hash::{BuildHasher, RandomState};
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pool_core::{ConfigError, Connector, Lend, Returned, Settings};
+use pool_core::{BoxError, ConfigError, Connector, Lend, Returned, SessionValues, Settings};
 use tokio::runtime::Handle;
-use tokio_postgres::SimpleQueryMessage;
 
-use crate::cache::{Cache, Evictions};
+use crate::cache::{Cache, Stamp};
+use crate::config::{Endpoint, Host};
 use crate::connection::{Borrower, Server, Task};
 use crate::dial::Dialer;
 use crate::errand::Errand;
 use crate::error::Cause;
 use crate::link::{Tapped, drive};
-use crate::tap::{Script, Seen};
-use crate::{Connection, Error, ErrorKind, Postgres};
+use crate::reset::{Reset, text_rows};
+use crate::tap::{LoanEnd, Marker, Profile, Seen, identity_sql};
+use crate::{Connection, Error, ErrorKind, Postgres, scope};
 
 const DEFAULT_CACHE: usize = 256;
 
@@ -47,9 +46,8 @@ pub(crate) struct Shared {
     cache: usize,
     /// How long a server may take over what is all but a ping.
     pub patience: Option<Duration>,
-    pub evictions: Evictions,
-    /// Failovers so far. A connection from before the latest is not lent again.
-    generation: AtomicU64,
+    /// Counts the migrations that the pool has run or noticed. Each expires all cached statements.
+    pub schema_version: Arc<AtomicU64>,
 }
 
 impl Postgres {
@@ -92,24 +90,31 @@ impl Lend for Postgres {
             read_only: settings.read_only,
             cache: self.sessions.cache.unwrap_or(DEFAULT_CACHE),
             patience: limits.iter().filter_map(|limit| limit.duration()).min(),
-            evictions: Evictions::default(),
-            generation: AtomicU64::new(0),
+            schema_version: Arc::default(),
         }));
         Ok(())
     }
 
     fn on_ready(&self, connection: &mut Connection) {
-        connection.link.tap.lock().set_baseline();
+        // What `setup` has prepared is meant for every borrower.
+        connection.link.tap.lock().seen.tainted = false;
         connection.borrower = Borrower::default();
     }
 
     fn is_broken(&self, connection: &mut Connection) -> bool {
-        // What `setup` makes SQL mean is the same for every borrower.
-        *connection.borrower.shifted_meaning.get_mut() = false;
         let mut tap = connection.link.tap.lock();
         // A pooler may keep a client waiting for a session, and that is no silence.
         tap.may_probe = connection.server.pooler.is_none();
-        connection.is_spent(&tap.seen)
+        connection.is_spent(&tap.seen) || tap.has_wrong_encoding()
+    }
+
+    fn apply_session(
+        &self,
+        connection: &mut Connection,
+        values: &SessionValues,
+    ) -> impl Future<Output = Result<(), BoxError>> + Send {
+        let enter = |settings| connection.link.tap.lock().enter_scope(settings);
+        std::future::ready(scope::settings(values).map(enter).map_err(Into::into))
     }
 
     fn in_transaction(&self, connection: &Connection) -> bool {
@@ -132,19 +137,24 @@ impl Lend for Postgres {
         if was_cancelled || connection.is_spent(seen) {
             return Returned::Broken;
         }
-        let settled = left_nothing && !seen.in_transaction && !refused_write;
-        if !(settled && tap.end_loan_now()) {
-            drop(tap);
-            connection.enqueue(&connection.marker);
+        let end = match left_nothing && !refused_write {
+            true => tap.try_end_loan(),
+            false => LoanEnd::NeedsMarker,
+        };
+        drop(tap);
+        match end {
+            LoanEnd::Done => {}
+            LoanEnd::NeedsWake => connection.mark(Marker::Wake),
+            LoanEnd::NeedsMarker => {
+                connection.mark(Marker::EndLoan);
+                return Returned::NeedsReset;
+            }
         }
-        match settled {
-            true => Returned::Clean,
-            false => Returned::NeedsReset,
-        }
+        Returned::Clean
     }
 
     fn is_permanent(&self, error: &Error) -> bool {
-        error.is_permanent()
+        error.is_permanent() || error.kind() == ErrorKind::Refused
     }
 
     fn address(&self, connection: Option<&Connection>) -> Option<String> {
@@ -163,8 +173,8 @@ impl Lend for Postgres {
 impl Connector for Postgres {
     async fn connect(&self) -> Result<Connection, Error> {
         let pool = Arc::clone(self.shared()?);
-        let generation = pool.generation.load(Relaxed);
-        let marker = format!("pinjam: end of loan {:x}{:x}", unguessable(), unguessable());
+        let generation = pool.dialer.hosts.generation();
+        let marker = marker_secret()?;
         let dialed = pool
             .dialer
             .dial(|socket| Tapped::new(socket, &marker))
@@ -174,7 +184,17 @@ impl Connector for Postgres {
         let driver = drive(dialed.connection, Arc::clone(&link), pool.patience);
         let (errand, task) = Errand::new(Box::pin(driver));
         let task = tokio::spawn(task);
-        let mut connection = Connection {
+        let state = pool_sql::State::new(&pool.settings).with_database(pool.dialer.database());
+        let Host { endpoint, port } = &dialed.address.host;
+        let state = match endpoint {
+            Endpoint::Network { name, .. } => state.with_server(name, Some(*port)),
+            _ => state.with_server(dialed.address.host.to_string(), None),
+        };
+        let now = Stamp {
+            time: Instant::now(),
+            schema_version: pool.schema_version.load(Relaxed),
+        };
+        let connection = Connection {
             client: dialed.client,
             link,
             server: Server {
@@ -191,25 +211,14 @@ impl Connector for Postgres {
                 remains,
             },
             marker: marker.into(),
-            cache: None,
+            cache: Mutex::new(Cache::new(pool.cache, now)),
             borrower: Borrower::default(),
-            state: pool_sql::State::new(&pool.settings),
+            state,
             returned: Instant::now(),
             cancel_rights: Arc::default(),
             pool,
         };
-        if connection.roams() {
-            // No cache: a statement that is parsed at each use could change its columns unnoticed.
-            connection.link.tap.lock().roam();
-            return Ok(connection);
-        }
-        let cache = |capacity| Mutex::new(Cache::new(capacity, &connection.pool.evictions));
-        connection.cache = NonZeroUsize::new(connection.pool.cache).map(cache);
-        if connection.pool.resets {
-            let in_role = "SELECT pg_catalog.current_setting('role') <> 'none'";
-            let script = Script::new(connection.ask(in_role).await?, unguessable());
-            connection.link.tap.lock().reset_with(script);
-        }
+        connection.examine().await?;
         Ok(connection)
     }
 
@@ -227,7 +236,7 @@ impl Connector for Postgres {
         let refused_write = std::mem::take(&mut connection.link.tap.lock().seen.refused_write);
         if refused_write
             && !connection.pool.read_only
-            && connection.ask(SERVER_IS_READ_ONLY).await?
+            && text_rows(&connection.client, SERVER_IS_READ_ONLY).await? == [["t"]]
         {
             connection.leave_server();
             let text = "the server does not take writes";
@@ -247,7 +256,7 @@ impl Connection {
         seen.death.is_some()
             || seen.tainted
             || seen.statements > self.pool.cache.saturating_add(SPARE_STATEMENTS)
-            || self.server.generation != self.pool.generation.load(Relaxed)
+            || self.server.generation != self.pool.dialer.hosts.generation()
     }
 
     pub(crate) async fn ping(&self) -> Result<(), Error> {
@@ -257,25 +266,50 @@ impl Connection {
 
     /// Retires the pool's connections, if this one's server was the primary and is so no more.
     fn leave_server(&self) {
-        let (pool, old) = (&self.pool, self.server.generation);
-        if self.server.writable && pool.generation.load(Relaxed) == old {
-            pool.dialer.demote(&self.server.address);
-            pool.generation.fetch_max(old + 1, Relaxed);
+        if self.server.writable {
+            (self.pool.dialer.hosts).fail_over(&self.server.address, self.server.generation);
         }
     }
 
-    /// Runs a query that gives one truth value.
-    async fn ask(&self, sql: &str) -> Result<bool, Error> {
-        let replies = self.client.simple_query(sql).await?;
-        let is_true = |reply: &SimpleQueryMessage| match reply {
-            SimpleQueryMessage::Row(row) => matches!(row.try_get(0), Ok(Some("t"))),
-            _ => false,
+    /// Finds out how a new session can be reset and what its identity is, and tells the tap.
+    async fn examine(&self) -> Result<(), Error> {
+        if !self.link.tap.lock().seen.is_utf8 {
+            let text = "the session's `client_encoding` is not UTF8, which the driver needs";
+            return Err(Error::new(ErrorKind::Refused, text));
+        }
+        let (pool, client, identity_sql) = (&self.pool, &self.client, identity_sql(false));
+        let discover = async {
+            match pool.resets {
+                true => Reset::discover(client, self.server.pooler.is_some())
+                    .await
+                    .map(Some),
+                false => Ok(None),
+            }
         };
-        Ok(replies.iter().any(is_true))
+        let (rows, reset) =
+            futures_util::future::join(text_rows(client, &identity_sql), discover).await;
+        // Where a server cannot say what a session is, nothing is cached.
+        let (identity, mut reset) = (rows.ok().and_then(|mut rows| rows.pop()), reset?);
+        let role = identity.as_ref().and_then(|row| row.first());
+        if let Some(reset) = &mut reset
+            && role.is_some_and(|role| role == "none")
+        {
+            reset.skip_role();
+        }
+        self.link.tap.lock().configure(Profile {
+            reset,
+            is_transaction_pooled: self.roams(),
+            identity: identity.filter(|_| pool.cache > 0),
+            schema_version: Arc::clone(&pool.schema_version),
+        });
+        Ok(())
     }
 }
 
-/// The standard library keys its hashers from the system's random source.
-fn unguessable() -> u64 {
-    RandomState::new().hash_one(())
+/// A text that no borrower can guess, so that no SQL is mistaken for a marker.
+fn marker_secret() -> Result<String, Error> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes)
+        .map_err(|error| Error::new(ErrorKind::Connection, error.to_string()))?;
+    Ok(format!("pinjam {:032x}", u128::from_ne_bytes(bytes)))
 }

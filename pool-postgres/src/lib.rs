@@ -30,7 +30,10 @@ mod link;
 mod listen;
 mod notice;
 mod query;
+mod reset;
+mod scope;
 mod sql;
+mod statement;
 mod stream;
 mod tap;
 mod transaction;
@@ -42,6 +45,7 @@ pub use dial::DialError;
 pub use listen::{Heard, Listener};
 pub use pool_core::adapter::{OverBudget, Secret, ServerLimits};
 pub use query::{Params, PostgresPool, Query};
+pub use scope::{ScopeExt, Scoped};
 pub use stream::{CopyIn, CopyOut, Incoming, Rows};
 #[doc(no_inline)]
 pub use tokio_postgres::{self, Notification, Row, error::SqlState, types};

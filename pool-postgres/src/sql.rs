@@ -2,8 +2,10 @@
 //!
 //! Nothing here decides whether a session is reset, since SQL can hide any effect in a function.
 
+mod outline;
 mod session_only;
 
+pub(crate) use outline::{Class, Outline, may_name_current_time};
 pub(crate) use session_only::refusal_on_pool;
 
 /// What a piece of SQL is for, as far as the tap must know.
@@ -115,40 +117,6 @@ fn ends_with_false(arguments: Tokens<'_>) -> bool {
         last = token;
     }
     false
-}
-
-/// Whether `sql` has a literal such as `'now'`, whose value is fixed when it is prepared.
-pub(crate) fn names_a_moment(sql: &str) -> bool {
-    const MOMENTS: [&[u8]; 4] = [b"now", b"today", b"tomorrow", b"yesterday"];
-    let mut literals = Tokens(sql.as_bytes()).filter(|token| token.ends_with(b"'"));
-    literals.any(|literal| {
-        (literal.split(|byte| !byte.is_ascii_alphabetic()))
-            .any(|word| MOMENTS.iter().any(|it| word.eq_ignore_ascii_case(it)))
-    })
-}
-
-/// Whether `sql` may change what later statements mean: by making a temporary object, or by a
-/// setting that the server does not report. Quoted text counts, since it may be a `DO` block.
-pub(crate) fn may_shift_meaning(sql: &str) -> bool {
-    const NAMES: [&str; 7] = [
-        "pg_temp",
-        "search_path",
-        "array_nulls",
-        "lc_monetary",
-        "timezone_abbreviations",
-        "transform_null_equals",
-        "xmloption",
-    ];
-    const BEFORE: [&str; 5] = ["create", "replace", "into", "local", "global"];
-    let is_any = |word: &[u8], names: &[&str]| {
-        (names.iter()).any(|name| word.eq_ignore_ascii_case(name.as_bytes()))
-    };
-    let words = sql.as_bytes().split(|&byte| !in_word(byte));
-    let mut previous = &b""[..];
-    words.filter(|word| !word.is_empty()).any(|word| {
-        let before = std::mem::replace(&mut previous, word);
-        is_any(word, &NAMES) || is_any(word, &["temp", "temporary"]) && is_any(before, &BEFORE)
-    })
 }
 
 /// Each statement that is not empty.
@@ -335,22 +303,6 @@ mod tests {
     }
 
     #[test]
-    fn a_column_called_temp_shifts_no_meaning() {
-        assert!(may_shift_meaning(
-            "do $$ begin CREATE\nTemp table t (); end $$"
-        ));
-        assert!(!may_shift_meaning(
-            "select temp, attempt from my_search_path"
-        ));
-    }
-
-    #[test]
-    fn a_moment_counts_only_inside_a_literal() {
-        assert!(names_a_moment("select timestamp 'Tomorrow 12:00'"));
-        assert!(!names_a_moment("select now(), 'snow' as today"));
-    }
-
-    #[test]
     fn no_text_makes_the_reader_panic() {
         let pieces = "' \" $ $a$ e \\ /* */ -- \n ; ( ) é 1 set_config create end";
         let pieces: Vec<_> = pieces.split(' ').collect();
@@ -361,7 +313,11 @@ mod tests {
                 .collect();
             let length: usize = statements(sql.as_bytes()).map(|it| it.0.len()).sum();
             assert!(length <= sql.len());
-            let _ = (Purpose::of(sql.as_bytes()), session_change(&sql));
+            let _ = (
+                Outline::of(sql.as_bytes()),
+                session_change(&sql),
+                may_name_current_time(&sql),
+            );
         }
     }
 }

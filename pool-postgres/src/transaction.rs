@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use pool_sql::{Command, Dialect, Session, State, Status, Step};
+use pool_sql::{AnyLoan, AnyPool, Command, Dialect, Request, Session, State, Status, Step};
 use tokio_postgres::error::SqlState;
 
-use crate::{Connection, Error, ErrorKind, Isolation, Modes, sql, tap};
+use crate::tap::Marker;
+use crate::{Connection, Error, ErrorKind, Isolation, Modes, sql};
 
 impl Session for Connection {
     type Error = Error;
@@ -18,7 +19,7 @@ impl Session for Connection {
     }
 
     fn status(&self) -> Status {
-        if self.in_transaction() || self.borrower.deferred_begin.load(Relaxed) {
+        if self.in_transaction() {
             Status::Open
         } else {
             Status::Idle
@@ -50,6 +51,13 @@ impl Session for Connection {
     fn refusal_on_pool(sql: &str) -> Option<String> {
         sql::refusal_on_pool(sql)
     }
+
+    async fn borrow(pool: &dyn AnyPool<Self>, request: Request) -> Result<AnyLoan<Self>, Error> {
+        let loan = pool.borrow(request.site).await?;
+        // A loan that the layer takes serves one call, unless that call begins a transaction.
+        loan.link.tap.lock().set_last_call(true);
+        Ok(loan)
+    }
 }
 
 impl Connection {
@@ -57,6 +65,7 @@ impl Connection {
         if command.depth > 1 {
             return self.batch(&command.sql()).await;
         }
+        self.link.tap.lock().set_last_call(false);
         // The round trip of a `BEGIN` shows that the modes are allowed and that the session lives,
         // while a pool can still try another. A connection that was at work until this caller got it
         // needs no such proof.
@@ -64,9 +73,11 @@ impl Connection {
             && modes == Modes::new()
             && self.returned > command.called_at
             && self.link.tap.lock().holds_reset()
+            || self.link.tap.lock().has_local_scope()
         {
-            self.enqueue(&[&self.marker, tap::BEGIN].concat());
-            self.borrower.deferred_begin.store(true, Relaxed);
+            self.mark(Marker::Begin(&begin_sql(modes)));
+            self.borrower.deferred_begins.fetch_add(1, Relaxed);
+            self.borrower.ending.store(false, Relaxed);
             return Ok(());
         }
         self.batch(&begin_sql(modes)).await.map_err(|error| {
@@ -79,8 +90,8 @@ impl Connection {
     /// Notes that a commit or rollback is on its way.
     fn note_end(&self, command: Command) {
         if command.depth == 1 {
+            self.link.tap.lock().set_last_call(command.owns_loan);
             self.borrower.ending.store(true, Relaxed);
-            self.borrower.deferred_begin.store(false, Relaxed);
         }
     }
 }

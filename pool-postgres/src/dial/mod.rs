@@ -132,9 +132,8 @@ impl Dialer {
         }
     }
 
-    /// Tries other servers before this one, which has stopped taking writes.
-    pub(crate) fn demote(&self, address: &Address) {
-        self.hosts.fail_over(address, self.hosts.generation());
+    pub(crate) fn database(&self) -> &str {
+        &self.config.database
     }
 
     /// Opens a session, within `connect_timeout`.

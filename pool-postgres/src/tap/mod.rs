@@ -1,28 +1,25 @@
 //! The tap: a state machine between the driver and the socket, with no I/O and no clock.
 //!
 //! It follows the protocol's messages, and so knows what the driver keeps to itself: the state of
-//! the transaction, the requests in flight, and the settings that the server reports.
+//! the transaction, the requests in flight, and the settings that the server reports. It also adds
+//! statements of its own to the driver's writes, and hides their replies.
 //!
 //! # The fenced reset
 //!
-//! A loan's end reaches the tap as a *marker*, a request in the driver's own queue, so that it
-//! comes after all that the borrower sent. Once those requests have finished, the tap answers the
-//! marker itself and *holds* the reset. It then goes out in one of two ways:
+//! When a loan ends, the tap *holds* the reset. It then goes out in one of two ways:
 //!
 //! - In front of the next request, with no Sync between them. After an error the server skips
 //!   everything up to a Sync, so that request runs only if the reset succeeded. A second request
 //!   lies beyond that Sync, and is kept back until the reset is confirmed. This is the *fence*.
-//! - *Alone*, with a Sync, if no request comes soon or a transaction is open. Nothing follows it
-//!   until it is confirmed.
+//! - *Alone*, with a Sync, if no request comes soon or a transaction is open.
 //!
-//! A busy connection is spared most markers: see [`Tap::end_loan_now`].
+//! The values of a scope and a transaction's `BEGIN` go behind the same fence. If any of these
+//! fails, the connection is closed.
 //!
-//! The driver sees none of the reset's replies. If one is an error, the tap is dead for good.
+//! # Behind a pooler
 //!
-//! # BEGIN
-//!
-//! While a reset is held, a transaction may start with the marker and [`BEGIN`] after it. The tap
-//! answers that too, and puts the statement behind the same fence, in front of the next request.
+//! In transaction mode, each transaction may reach another session. So each starts with a fenced
+//! reset, and another follows its end, for the pooler's other clients. No statement has a name.
 //!
 //! # The probe
 //!
@@ -34,9 +31,14 @@
 //!
 //! The driver sends a Sync both before and after the data of a COPY IN. The server ignores the
 //! first only if the COPY gets under way, so a failure may yield one ReadyForQuery too many, and
-//! shift every later reply. The tap drops both, and sends the one Sync that it *owes* once the
-//! server is sure to heed it. Nothing follows a COPY until it has ended, as poolers lose count.
+//! shift every later reply. The tap drops both, and sends one Sync once the server is sure to heed
+//! it. Nothing follows a COPY until it has ended, as poolers lose count.
 
+mod exchange;
+mod flight;
+mod identity;
+mod loan;
+mod marker;
 mod replies;
 mod requests;
 mod script;
@@ -44,17 +46,31 @@ mod script;
 mod tests;
 mod wire;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::BytesMut;
+use postgres_protocol::message::frontend;
 
-use crate::sql::Purpose;
-pub(crate) use script::Script;
+use crate::reset::Reset;
+use crate::sql::{Outline, Purpose};
+use exchange::{Audit, Exchange};
+use flight::{Flight, Recipient, Task};
+pub(crate) use identity::{Identity, select_sql as identity_sql};
+use identity::{Inspection, Tracker};
+use loan::Loan;
+pub(crate) use loan::LoanEnd;
+pub(crate) use marker::Marker;
+pub(crate) use requests::ENDS_SCOPE;
+use requests::{Statement, Writing};
+use script::{Script, Sequence};
 use wire::Message;
 
-/// After the marker's text, this asks for a transaction and does not end the loan.
-pub(crate) const BEGIN: &str = ", begin";
+/// An empty buffer that has grown beyond this is freed.
+const BUFFER_LIMIT: usize = 1024 * 1024;
 
+#[derive(Default)]
 pub(crate) struct Tap {
     /// Bytes for the socket.
     pub to_server: BytesMut,
@@ -65,59 +81,87 @@ pub(crate) struct Tap {
     /// The end of the oldest request's reply, kept until its outcome and the status are known.
     withheld: BytesMut,
 
-    /// The text of the marker.
-    marker: Box<str>,
-    /// `None` where sessions are not reset, though a transaction is still ended.
-    script: Option<Script>,
-    /// Whether each transaction may reach another session, where no named statement is known.
-    roaming: bool,
+    /// The text with which every marker starts.
+    secret: Box<str>,
+    script: Script,
+    /// Whether sessions are reset. An open transaction is ended in any case.
+    resets: bool,
+    /// Whether each transaction may reach another session.
+    is_transaction_pooled: bool,
+    /// Is raised when DDL commits, which ends the life of all the pool's cached statements.
+    schema_version: Arc<AtomicU64>,
 
     /// Until the first ReadyForQuery, what the driver sends has other framing.
-    logged_in: bool,
+    is_logged_in: bool,
     /// What the server has yet to finish, oldest first.
     in_flight: VecDeque<Flight>,
+    /// How many of those are [fences](Task::is_fence).
+    fences: usize,
     writing: Writing,
+    exchange: Exchange,
+    /// Whether a transaction is open after all that is in flight, where that is certain.
+    will_be_in_transaction: Option<bool>,
+    /// Whether the server has sent an error, and is skipping to the next Sync.
+    is_skipping: bool,
+    /// Whether `withheld` is an error.
+    withholds_error: bool,
+    /// Whether the tap gave an answer of its own since the driver last had a chance to read.
+    has_answered: bool,
+
+    loan: Loan,
     /// Whether anything has run since the last reset was held.
-    dirty: bool,
+    is_dirty: bool,
     holds_reset: bool,
-    holds_begin: bool,
+    /// Whether the transaction around a read is open. The driver is not told of it.
+    is_read_open: bool,
+    /// Without a reset: the values that a scope replaced, to be put back.
+    replaced_values: Vec<(String, Option<String>)>,
+    audit: Audit,
+    identity: Tracker,
+    /// The driver's named statements.
+    statements: HashMap<Box<[u8]>, Statement>,
+    /// The outline of the driver's unnamed statement.
+    unnamed: Outline,
+    /// Messages that close statements, waiting for a request to share a write with.
+    closes: Sequence,
+
     /// Whether the next request is a loan's first, and may have a probe.
     pub may_probe: bool,
     /// Resets and probes so far, to tell one wait from the next.
     waits: u64,
-    /// Whether a marker was answered since the driver last had a chance to read.
-    answered: bool,
     /// Whether a timer runs for a [`Wait::Request`], at whose end the tap is asked again.
-    timed: bool,
-    /// Whether a loan has ended lately. That timer is then set anyway, to spare the next a marker.
-    busy: bool,
+    is_timer_set: bool,
+    /// Whether a loan has ended lately. That timer is then set anyway, so that the end of the next
+    /// loan need not wake the connection's task.
+    is_busy: bool,
 
-    /// Named statements that need more than their name when bound.
-    statements: HashMap<Box<[u8]>, Statement>,
-    /// The current values of the settings that change how a literal is read.
-    literal_settings: LiteralSettings,
-    baseline: Option<LiteralSettings>,
     pub seen: Seen,
 }
 
-type LiteralSettings = BTreeMap<&'static str, Box<[u8]>>;
+/// What the pool tells the tap once it has examined a new session.
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub reset: Option<Reset>,
+    pub is_transaction_pooled: bool,
+    /// The row that [`identity_sql`] gave, if statements are to be cached.
+    pub identity: Option<Vec<String>>,
+    pub schema_version: Arc<AtomicU64>,
+}
 
 /// What the tap has learned of the session.
 #[derive(Debug, Default)]
 pub(crate) struct Seen {
-    /// As of the latest reply that the driver was given.
+    /// As of the server's latest ReadyForQuery.
     pub in_transaction: bool,
     /// Requests that may have executed something. One that provably did not is taken off again.
     pub runs: u64,
     /// Named statements on the server, whether or not the driver still knows them.
     pub statements: usize,
-    /// Whether SQL has made or dropped a prepared statement, which no reset undoes.
+    /// Whether SQL has made or dropped a prepared statement.
     pub tainted: bool,
-    /// Whether literals are read as they were when the connection was ready.
-    pub at_baseline: bool,
-    /// Whether the session was found to have a temporary schema, and no reset has since dropped
-    /// its plans.
-    pub plans_in_doubt: bool,
+    /// Whether this session has run DDL that is not yet committed or rolled back.
+    pub is_migrating: bool,
+    pub is_utf8: bool,
     /// Whether a write was refused as read-only.
     pub refused_write: bool,
     /// Whether transactions became read-only by default, and no `SET` did it.
@@ -132,8 +176,11 @@ pub(crate) struct Seen {
 pub(crate) enum Death {
     /// The socket ended, or the server said that it would.
     Closed,
-    /// The server's words.
+    /// With the server's message.
     ResetFailed(String),
+    /// What the borrower asked for, such as a scope's role, was refused. The driver has the error,
+    /// and another connection would fare no better.
+    Rejected,
     /// A reset or a probe got no answer in time.
     Silent,
     Garbled,
@@ -148,7 +195,7 @@ pub(crate) enum Wait {
     Reply(u64),
 }
 
-/// What the server is doing, as one who would stop it needs to know.
+/// What the server is doing, for code that has to decide whether to cancel it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Activity {
     /// Nothing, or only what is quick and worth finishing.
@@ -157,93 +204,58 @@ pub(crate) enum Activity {
     Committing,
 }
 
-/// Something sent that ends in a ReadyForQuery, or in the reply to the last of the tap's messages.
-enum Flight {
-    Probe,
-    Request(Request),
-    Reset { statements_left: usize, alone: bool },
-}
-
-/// One request of the driver's.
-#[derive(Default)]
-struct Request {
-    purpose: Purpose,
-    /// Whether it is a simple query.
-    simple: bool,
-    /// Whether it parses or executes, and so may take long.
-    works: bool,
-    /// Whether it counts in [`Seen::runs`].
-    runs: bool,
-    /// Whether it is a COPY whose Sync is yet to be sent.
-    owes_sync: bool,
-    names_statement: bool,
-    /// Whether the tap put a Parse of its own in front.
-    hides_parse: bool,
-    bound: bool,
-    completed_one: bool,
-    did_set: bool,
-    failed: bool,
-}
-
-/// Where the driver is in what it sends.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Writing {
-    Between,
-    Request,
-    /// Between the end of a COPY's data and its Sync.
-    CopyEnd,
-}
-
-struct Statement {
-    purpose: Purpose,
-    /// While roaming, the Parse after its name.
-    definition: Box<[u8]>,
-}
-
 impl Tap {
-    /// `marker` must be a text that no borrower can guess.
-    pub fn new(marker: &str) -> Self {
+    /// `secret` must be a text that no borrower can guess.
+    pub fn new(secret: &str) -> Self {
         Self {
-            to_server: BytesMut::new(),
-            to_driver: BytesMut::new(),
-            unsent: BytesMut::new(),
-            withheld: BytesMut::new(),
-            marker: marker.into(),
-            script: None,
-            roaming: false,
-            logged_in: false,
-            in_flight: VecDeque::new(),
-            writing: Writing::Between,
-            dirty: false,
-            holds_reset: false,
-            holds_begin: false,
-            may_probe: false,
-            waits: 0,
-            answered: false,
-            timed: false,
-            busy: false,
-            statements: HashMap::new(),
-            literal_settings: BTreeMap::new(),
-            baseline: None,
-            seen: Seen::default(),
+            secret: secret.into(),
+            ..Self::default()
         }
     }
 
-    /// Has every marker from now on reset the session.
-    pub fn reset_with(&mut self, script: Script) {
-        self.script = Some(script);
+    /// Starts the tap's own work. Until now it has only passed requests on.
+    pub fn configure(&mut self, profile: Profile) {
+        let inspects = profile.identity.is_some();
+        self.script = Script::new(
+            profile.reset.as_ref(),
+            inspects,
+            !profile.is_transaction_pooled,
+        );
+        self.resets = profile.reset.is_some();
+        self.is_transaction_pooled = profile.is_transaction_pooled;
+        self.schema_version = profile.schema_version;
+        self.is_dirty = false;
+        if let Some(row) = &profile.identity {
+            self.identity.set_baseline(row);
+        }
     }
 
-    /// Sends named statements as unnamed ones from now on, parsed again at each use.
-    pub fn roam(&mut self) {
-        self.roaming = true;
+    /// The session's identity as of the latest request that has ended, if cached statements may be
+    /// used in it.
+    pub fn identity(&self) -> Option<Identity> {
+        (self.identity.current()).filter(|_| !self.seen.tainted && !self.seen.is_migrating)
     }
 
-    /// Takes the session as it is now for what each borrower finds.
-    pub fn set_baseline(&mut self) {
-        self.baseline = Some(self.literal_settings.clone());
-        self.seen.at_baseline = true;
-        self.seen.tainted = false;
+    /// A number that changes whenever the identity does.
+    pub fn identity_changes(&self) -> u64 {
+        self.identity.changes
+    }
+
+    /// What that number was when the server last prepared a statement.
+    pub fn identity_changes_at_parse(&self) -> u64 {
+        self.identity.changes_at_parse
+    }
+
+    /// Whether a request is in flight that may change the identity.
+    pub fn is_running(&self) -> bool {
+        self.in_flight.iter().any(|flight| {
+            matches!(flight, Flight::Ready(Recipient::Driver(it)) if *it != Inspection::Needless)
+        })
+    }
+
+    /// Whether a borrower would find an encoding that the driver cannot use.
+    pub fn has_wrong_encoding(&self) -> bool {
+        !self.seen.is_utf8 && (self.is_dirty || !self.resets)
     }
 
     /// The bytes taken from the driver and not yet by the socket.
@@ -258,34 +270,54 @@ impl Tap {
 
     /// Whether the driver has something to read that no socket will wake it for.
     pub fn take_answered(&mut self) -> bool {
-        std::mem::take(&mut self.answered)
+        std::mem::take(&mut self.has_answered)
     }
 
-    /// What to set a timer for, unless one for a [`Wait::Request`] is running already.
+    /// What to set a timer for, unless one for a [`Wait::Request`] is running already. The
+    /// connection's task asks this whenever it has nothing left to do.
     pub fn next_wait(&mut self) -> Option<Wait> {
-        let again = std::mem::take(&mut self.busy).then_some(Wait::Request(self.waits));
+        if self.in_flight.is_empty() {
+            self.shrink_buffers();
+        }
+        let again = std::mem::take(&mut self.is_busy).then_some(Wait::Request(self.waits));
         let wait = self.waits_for().or(again);
-        self.timed |= matches!(wait, Some(Wait::Request(_)));
+        self.is_timer_set |= matches!(wait, Some(Wait::Request(_)));
         wait
+    }
+
+    fn shrink_buffers(&mut self) {
+        let buffers = [
+            &mut self.to_server,
+            &mut self.to_driver,
+            &mut self.unsent,
+            &mut self.withheld,
+        ];
+        for buffer in buffers {
+            // `capacity` would leave out the part that has been consumed.
+            if buffer.is_empty() && buffer.try_reclaim(BUFFER_LIMIT) {
+                *buffer = BytesMut::new();
+            }
+        }
     }
 
     fn waits_for(&self) -> Option<Wait> {
         match self.in_flight.front() {
             _ if self.seen.death.is_some() => None,
-            Some(Flight::Probe | Flight::Reset { alone: true, .. }) => {
-                Some(Wait::Reply(self.waits))
-            }
+            Some(Flight::Own {
+                task: Task::Probe | Task::Reset { is_alone: true },
+                ..
+            }) => Some(Wait::Reply(self.waits)),
             _ => self.holds_reset.then_some(Wait::Request(self.waits)),
         }
     }
 
     /// The timer for `wait` has run out.
     pub fn expire(&mut self, wait: Wait) {
-        self.timed = false;
+        self.is_timer_set = false;
         match wait {
-            Wait::Request(number) if number != self.waits => self.busy = true,
+            Wait::Request(number) if number != self.waits => self.is_busy = true,
             _ if self.waits_for() != Some(wait) => {}
-            Wait::Request(_) => self.send_reset(true),
+            Wait::Request(_) => self.send_reset_alone(),
             Wait::Reply(_) => self.die(Death::Silent),
         }
     }
@@ -296,19 +328,28 @@ impl Tap {
     }
 
     pub fn activity(&self) -> Activity {
-        // One that waits at the fence may get through before a cancel arrives.
-        let is_commit = |it: Message<'_>| self.purpose_of(it).commits();
+        // A commit that waits at the fence may get through before a cancel request arrives.
+        let is_commit = |it: Message<'_>| self.outline_of(it).purpose.commits();
         if Message::all(&self.unsent).any(is_commit) {
             return Activity::Committing;
         }
-        let each = self.in_flight.iter().map(|flight| match flight {
-            Flight::Request(request) if request.failed => Activity::Quiet,
-            Flight::Request(request) if request.purpose.commits() => Activity::Committing,
-            Flight::Request(request) if request.works && request.purpose != Purpose::Rollback => {
-                Activity::Working
-            }
-            _ => Activity::Quiet,
-        });
+        let each = self
+            .in_flight
+            .iter()
+            .enumerate()
+            .map(|(index, flight)| match flight {
+                Flight::Request(request) if request.has_failed => Activity::Quiet,
+                Flight::Request(request) if request.purpose.commits() => Activity::Committing,
+                Flight::Request(request)
+                    if request.works && request.purpose != Purpose::Rollback =>
+                {
+                    Activity::Working
+                }
+                Flight::Own {
+                    task: Task::Commit, ..
+                } if index == 0 => Activity::Committing,
+                _ => Activity::Quiet,
+            });
         each.max().unwrap_or(Activity::Quiet)
     }
 
@@ -316,7 +357,7 @@ impl Tap {
     pub fn die(&mut self, death: Death) {
         self.seen.death.get_or_insert(death);
         // An error is true whatever follows it. A success that was withheld is not.
-        if let Some(Flight::Request(Request { failed: true, .. })) = self.in_flight.front() {
+        if self.withholds_error {
             self.release();
         }
     }
@@ -325,12 +366,13 @@ impl Tap {
     pub fn hang_up(&mut self) -> BytesMut {
         self.die(Death::Closed);
         let mut last = self.to_server.split();
-        wire::put(&mut last, wire::front::TERMINATE, &[]);
+        frontend::terminate(&mut last);
         last
     }
 
     fn release(&mut self) {
         self.to_driver.extend_from_slice(&self.withheld);
         self.withheld.clear();
+        self.withholds_error = false;
     }
 }

@@ -3,15 +3,38 @@
 use std::mem::take;
 
 use bytes::Buf;
+use postgres_protocol::message::frontend;
 
-use super::wire::{Message, NO_DATA, back, front, put, text};
-use super::{BEGIN, Death, Flight, Request, Statement, Tap, Writing, script};
-use crate::sql::Purpose;
+use super::flight::{Flight, Recipient, Request};
+use super::wire::{Message, NO_COPY_DATA, frontend_tag as tag, put, put_error, text};
+use super::{Death, Marker, Tap};
+use crate::sql::{Class, Outline};
+
+/// Why a scope behind a pooler cannot run some SQL.
+pub(crate) const ENDS_SCOPE: &str = "behind a pooler, a scope's values end with each transaction, \
+    so SQL may not begin or end one itself; use `begin` and `commit`";
+
+/// Where the driver is in what it sends.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Writing {
+    #[default]
+    Between,
+    Request,
+    /// Before a Sync that the server must not get.
+    NeedlessSync,
+}
+
+/// A named statement of the driver's.
+pub(super) struct Statement {
+    outline: Outline,
+    /// Behind a transaction pooler, the body of its Parse after the name.
+    definition: Box<[u8]>,
+}
 
 impl Tap {
     /// Takes bytes that the driver wrote, split anywhere.
     pub fn send(&mut self, bytes: &[u8]) {
-        if self.logged_in {
+        if self.is_logged_in {
             self.unsent.extend_from_slice(bytes);
             self.advance();
         } else {
@@ -29,203 +52,246 @@ impl Tap {
                 Err(_) => return self.die(Death::Garbled),
             };
             unsent.advance(length);
+            self.pop_finished();
         }
         self.unsent = unsent;
     }
 
-    /// False if the message has to wait.
+    /// Returns false if the message has to wait.
     fn admit(&mut self, message: Message<'_>) -> bool {
         match (self.writing, message.tag()) {
             (Writing::Request, _) => self.continue_request(message),
-            (Writing::CopyEnd, _) => self.writing = Writing::Between,
-            (_, front::COPY_DATA | front::COPY_DONE | front::COPY_FAIL) => self.copy(message),
-            (_, tag) => {
-                // A COPY that was sent as a plain statement would wait for its data for ever.
-                self.end_copy(NO_DATA);
-                if tag == front::QUERY
-                    && let Some(rest) = text(message.body()).0.strip_prefix(self.marker.as_bytes())
-                    && (rest.is_empty() || rest == BEGIN.as_bytes())
-                {
-                    return self.in_flight.is_empty() && self.answer_marker(!rest.is_empty());
+            (Writing::NeedlessSync, _) => self.writing = Writing::Between,
+            (_, tag::COPY_DATA | tag::COPY_DONE | tag::COPY_FAIL) => self.copy(message),
+            _ => return self.begin_request(message),
+        }
+        true
+    }
+
+    fn begin_request(&mut self, message: Message<'_>) -> bool {
+        // A COPY that was sent as a plain statement would wait for its data for ever.
+        self.end_copy(NO_COPY_DATA);
+        match (message.tag(), message.body()) {
+            (tag::QUERY, body) => {
+                let marker = Marker::decode(text(body).0, &self.secret);
+                if take(&mut self.exchange.is_chained) {
+                    if marker == Some(Marker::Abort) {
+                        // No portal has this name, so the server rolls back.
+                        frontend::execute("pinjam: abort", 0, &mut self.to_server)
+                            .expect("the name has no zero byte");
+                    }
+                    self.close_exchange(false);
                 }
-                if self.is_fenced() {
-                    return false;
+                if let Some(marker) = marker.or_else(|| self.as_deferred_begin(text(body).0)) {
+                    return self.obey(marker);
                 }
-                self.begin_request(tag);
-                self.continue_request(message);
+            }
+            (tag::CLOSE, [b'S', name @ ..]) if !self.exchange.is_chained => {
+                self.defer_close(message, text(name).0);
+                return true;
+            }
+            (tag::TERMINATE, _) => {
+                self.to_server.extend_from_slice(message.0);
+                return true;
+            }
+            _ => {}
+        }
+        if take(&mut self.exchange.is_chained) {
+            self.in_flight.push_back(Flight::Answer);
+        } else if self.must_wait() {
+            return false;
+        } else {
+            self.open_exchange(message.tag());
+        }
+        self.in_flight.push_back(Flight::Request(Request {
+            known_types: self.exchange.known_types.clone(),
+            ..Request::default()
+        }));
+        self.writing = Writing::Request;
+        self.continue_request(message);
+        true
+    }
+
+    /// Whether a new exchange has to wait for replies.
+    fn must_wait(&self) -> bool {
+        // A read has no effect, and if a fence before it fails, its result is never passed on.
+        let is_fenced = self.fences > 0 && !(self.loan.only_reads && self.is_read_open);
+        let needs_status = self.is_transaction_pooled || self.exchange.wants_transaction;
+        let latest = self.in_flight.iter().rev().find_map(|flight| match flight {
+            Flight::Request(request) => Some(request),
+            _ => None,
+        });
+        is_fenced
+            || matches!(self.in_flight.front(), Some(Flight::Ready(Recipient::Tap)))
+            || needs_status && self.will_be_in_transaction.is_none()
+            || latest.is_some_and(Request::is_copy)
+    }
+
+    /// Where a scope has to follow each `BEGIN`, the tap sends that statement itself.
+    fn as_deferred_begin<'a>(&self, sql: &'a [u8]) -> Option<Marker<'a>> {
+        let is_deferred =
+            self.has_local_scope() && self.will_be_idle() && Outline::of(sql).class == Class::Begin;
+        is_deferred.then(|| str::from_utf8(sql).ok().map(Marker::Begin))?
+    }
+
+    /// Returns false if the marker has to wait.
+    fn obey(&mut self, marker: Marker<'_>) -> bool {
+        match marker {
+            Marker::EndLoan if !self.in_flight.is_empty() => return false,
+            Marker::EndLoan | Marker::Wake | Marker::Abort => self.exchange = Default::default(),
+            Marker::Begin(sql) => self.loan.begin = Some(sql.into()),
+            Marker::Pair => self.exchange.syncs_to_drop = 1,
+            Marker::Chain | Marker::ExplicitChain => {
+                self.exchange.syncs_to_drop = usize::MAX;
+                self.exchange.wants_transaction = marker == Marker::ExplicitChain;
+            }
+            Marker::KnownTypes(ids) => {
+                let ids = ids.split(' ').filter_map(|id| id.parse().ok());
+                self.exchange.known_types = Some(ids.collect());
             }
         }
-        true
-    }
-
-    fn is_fenced(&self) -> bool {
-        // A reset that is not alone was sent with the one request that may follow it.
-        matches!(
-            self.in_flight.front(),
-            Some(Flight::Probe | Flight::Reset { .. })
-        ) || matches!(self.in_flight.back(), Some(Flight::Request(it)) if it.is_copy())
-    }
-
-    fn answer_marker(&mut self, begins: bool) -> bool {
-        put(&mut self.to_driver, back::READY, &[b"I"]);
-        self.answered = true;
-        self.holds_begin = begins;
-        if begins {
-            return true;
-        }
-        self.hold_reset();
-        // The next request may be right behind, and take the reset before a timer is asked for.
-        self.busy |= self.holds_reset && !self.timed;
-        if self.seen.in_transaction {
-            self.send_reset(true);
+        self.in_flight.push_back(Flight::Answer);
+        if marker == Marker::EndLoan {
+            self.end_loan();
         }
         true
     }
 
-    /// Does what a marker would, if that needs no wake-up of the connection's task. Only for a
-    /// borrower who has seen the end of all its requests, so that none is in the driver's queue.
-    pub fn end_loan_now(&mut self) -> bool {
-        let idle = self.in_flight.is_empty() && !self.seen.in_transaction;
-        let done = idle && (self.timed || self.script.is_none());
-        if done {
-            self.hold_reset();
+    /// Keeps the Close of a dropped statement for the next write, as nobody waits for it.
+    fn defer_close(&mut self, message: Message<'_>, name: &[u8]) {
+        self.forget_statement(name);
+        if !self.is_transaction_pooled {
+            self.closes.bytes.extend_from_slice(message.0);
+            self.closes.statements += 1;
         }
-        done
+        self.in_flight.push_back(Flight::Answer);
+        self.writing = Writing::NeedlessSync;
     }
 
-    fn hold_reset(&mut self) {
-        if take(&mut self.dirty) {
-            self.waits += 1;
-            self.holds_reset = self.script.is_some();
-        }
-    }
-
-    pub(super) fn send_reset(&mut self, alone: bool) {
-        let out = &mut self.to_server;
-        let mut statements_left = 0;
-        if take(&mut self.seen.in_transaction) {
-            script::rollback(out);
-            statements_left += 1;
-        }
-        if let (true, Some(script)) = (take(&mut self.holds_reset), &mut self.script) {
-            statements_left += script.write(out);
-            self.seen.plans_in_doubt = false;
-        }
-        if alone {
-            put(out, front::SYNC, &[]);
-        } else if let (true, Some(script)) = (take(&mut self.holds_begin), &self.script) {
-            script.begin(out);
-            statements_left += 1;
-        }
-        self.in_flight.push_back(Flight::Reset {
-            statements_left,
-            alone,
-        });
-    }
-
-    fn begin_request(&mut self, tag: u8) {
-        // Without a script no reset is held, and nothing tells a busy connection from an idle one.
-        let has_rested = self.script.is_some() && !self.holds_reset;
-        if take(&mut self.may_probe)
-            && self.in_flight.is_empty()
-            && (has_rested || tag == front::PARSE)
-        {
-            put(&mut self.to_server, front::CLOSE, &[b"P\0"]);
-            put(&mut self.to_server, front::FLUSH, &[]);
-            self.in_flight.push_back(Flight::Probe);
-            self.waits += 1;
-        }
-        if self.holds_reset || self.holds_begin {
-            self.send_reset(false);
-        }
-        self.in_flight
-            .push_back(Flight::Request(Request::default()));
-        self.writing = Writing::Request;
+    fn forget_statement(&mut self, name: &[u8]) {
+        self.statements.remove(name);
+        self.seen.statements = self.seen.statements.saturating_sub(1);
     }
 
     fn continue_request(&mut self, message: Message<'_>) {
+        let (tag, body, outline) = (message.tag(), message.body(), self.outline_of(message));
+        // An unnamed statement runs in the request that parses it.
+        let is_run = matches!(
+            (tag, body),
+            (tag::QUERY | tag::BIND, _) | (tag::PARSE, [0, ..])
+        );
+        if is_run {
+            if self.has_local_scope() && matches!(outline.class, Class::Begin | Class::Control) {
+                put_error(&mut self.to_driver, "0A000", ENDS_SCOPE);
+                self.has_answered = true;
+                return self.die(Death::Rejected);
+            }
+            self.exchange.note_run(outline);
+            self.seen.is_migrating |= outline.changes_schema;
+        }
         let Some(Flight::Request(request)) = self.in_flight.back_mut() else {
             // The server has answered a request that it cannot have seen the end of.
             return self.die(Death::Garbled);
         };
-        let (tag, body, out) = (message.tag(), message.body(), &mut self.to_server);
-        if matches!(tag, front::QUERY | front::PARSE | front::EXECUTE) {
-            (request.works, self.dirty) = (true, true);
+        if is_run {
+            request.purpose = outline.purpose;
         }
-        if matches!(tag, front::QUERY | front::EXECUTE) && !request.runs {
+        if matches!(tag, tag::QUERY | tag::PARSE | tag::EXECUTE) {
+            (request.works, self.is_dirty) = (true, true);
+        }
+        if matches!(tag, tag::QUERY | tag::EXECUTE) && !request.runs {
             request.runs = true;
             self.seen.runs += 1;
         }
+        request.replies_left += usize::from(!matches!(tag, tag::QUERY | tag::SYNC));
+        let out = &mut self.to_server;
         match (tag, body) {
-            (front::SYNC | front::TERMINATE, _) => {
+            (tag::SYNC, _) => {
                 self.writing = Writing::Between;
-                if request.is_copy() && !request.failed {
+                if request.is_copy() && !request.has_failed {
                     request.owes_sync = true;
-                    return put(out, front::FLUSH, &[]);
+                    frontend::flush(out);
+                } else if self.exchange.syncs_to_drop > 0 {
+                    self.exchange.syncs_to_drop -= 1;
+                    self.exchange.is_chained = true;
+                } else {
+                    self.close_exchange(false);
                 }
+                return;
             }
-            (front::QUERY, _) => {
-                (request.simple, request.purpose) = (true, Purpose::of(text(body).0));
+            (tag::QUERY, _) => {
+                request.is_simple = true;
                 self.writing = Writing::Between;
+                out.extend_from_slice(message.0);
+                self.audit.note_sql(body);
+                return self.close_exchange(true);
             }
-            (front::PARSE, _) => {
+            (tag::PARSE, _) => {
                 let (name, definition) = text(body);
-                let purpose = Purpose::of(text(definition).0);
+                self.audit.note_sql(text(definition).0);
+                let is_renamed = self.is_transaction_pooled;
                 if name.is_empty() {
-                    request.purpose = purpose;
-                } else if self.roaming {
-                    self.seen.statements += 1;
-                    self.statements
-                        .insert(name.into(), Statement::new(purpose, definition));
-                    return put(out, front::PARSE, &[b"\0", definition]);
+                    self.unnamed = outline;
                 } else {
                     request.names_statement = true;
-                    if purpose != Purpose::Other {
-                        self.statements
-                            .insert(name.into(), Statement::new(purpose, b""));
-                    }
+                    let definition = if is_renamed {
+                        definition.into()
+                    } else {
+                        Box::default()
+                    };
+                    self.statements.insert(
+                        name.into(),
+                        Statement {
+                            outline,
+                            definition,
+                        },
+                    );
+                }
+                if is_renamed {
+                    return put(out, tag::PARSE, &[b"\0", definition]);
                 }
             }
-            (front::DESCRIBE, [b'S', ..]) if self.roaming => {
-                return put(out, front::DESCRIBE, &[b"S\0"]);
+            (tag::DESCRIBE, [b'S', ..]) if self.is_transaction_pooled => {
+                return put(out, tag::DESCRIBE, &[b"S\0"]);
             }
-            (front::BIND, _) => {
+            (tag::BIND, _) if self.is_transaction_pooled => {
                 let (portal, rest) = text(body);
                 let (name, arguments) = text(rest);
                 if let Some(statement) = self.statements.get(name) {
-                    request.purpose = statement.purpose;
-                    if self.roaming {
-                        request.hides_parse = true;
-                        put(out, front::PARSE, &[b"\0", &statement.definition]);
-                        return put(out, front::BIND, &[portal, b"\0\0", arguments]);
-                    }
+                    request.hides_parse = true;
+                    put(out, tag::PARSE, &[b"\0", &statement.definition]);
+                    return put(out, tag::BIND, &[portal, b"\0\0", arguments]);
                 }
             }
-            (front::CLOSE, [b'S', name @ ..]) => {
-                self.statements.remove(text(name).0);
-                self.seen.statements = self.seen.statements.saturating_sub(1);
-            }
+            // The statement of a named portal is not tracked, so it could be anything.
+            (tag::EXECUTE, [1..=u8::MAX, ..]) => self.exchange.note_run(Outline {
+                class: Class::Opaque,
+                ..Outline::default()
+            }),
+            (tag::CLOSE, [b'S', name @ ..]) => self.forget_statement(text(name).0),
             _ => {}
         }
-        out.extend_from_slice(message.0);
+        self.to_server.extend_from_slice(message.0);
     }
 
-    /// What a message that has yet to be admitted would run.
-    pub(super) fn purpose_of(&self, message: Message<'_>) -> Purpose {
+    /// The outline of the SQL that a message has or refers to.
+    pub(super) fn outline_of(&self, message: Message<'_>) -> Outline {
         let (first, rest) = text(message.body());
-        match message.tag() {
-            front::QUERY => Purpose::of(first),
-            front::BIND => {
-                (self.statements.get(text(rest).0)).map_or(Purpose::Other, |it| it.purpose)
+        match (message.tag(), text(rest).0) {
+            (tag::QUERY, _) => Outline::of(first),
+            (tag::PARSE, sql) => Outline::of(sql),
+            (tag::BIND, b"") => self.unnamed,
+            (tag::BIND, name) => {
+                (self.statements.get(name)).map_or_else(Outline::default, |it| it.outline)
             }
-            _ => Purpose::Other,
+            _ => Outline::default(),
         }
     }
 
     /// Passes on a COPY's data or end, unless the server is done with that COPY.
     fn copy(&mut self, message: Message<'_>) {
-        if message.tag() != front::COPY_DATA {
-            self.writing = Writing::CopyEnd;
+        if message.tag() != tag::COPY_DATA {
+            self.writing = Writing::NeedlessSync;
             self.end_copy(message.0);
         } else if matches!(self.in_flight.back(), Some(Flight::Request(it)) if it.owes_sync) {
             self.to_server.extend_from_slice(message.0);
@@ -238,23 +304,7 @@ impl Tap {
             && take(&mut request.owes_sync)
         {
             self.to_server.extend_from_slice(last);
-            put(&mut self.to_server, front::SYNC, &[]);
-        }
-    }
-}
-
-impl Request {
-    pub(super) fn is_copy(&self) -> bool {
-        self.purpose == Purpose::Copy && self.runs && !self.simple
-    }
-}
-
-impl Statement {
-    fn new(purpose: Purpose, definition: &[u8]) -> Self {
-        let definition = definition.into();
-        Self {
-            purpose,
-            definition,
+            self.close_exchange(false);
         }
     }
 }

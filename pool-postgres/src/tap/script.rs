@@ -1,109 +1,175 @@
-//! The statements that clean a session, as messages.
+//! The tap's own statements, encoded once for each connection.
 
 use bytes::BytesMut;
+use postgres_protocol::IsNull;
+use postgres_protocol::message::frontend;
 
-use super::wire::{front, put};
+use super::identity;
+use crate::reset::{self, Reset};
 
-/// All that `DISCARD ALL` does, but for dropping prepared statements and, mostly, their plans.
-///
-/// The `COMMIT` keeps a failure of the next request from undoing them. `RESET ALL` comes early, to
-/// be rid of the borrower's `statement_timeout`.
-const STEPS: [&str; 11] = [
-    "BEGIN",
-    "RESET ALL",
-    "SET SESSION AUTHORIZATION DEFAULT",
-    RESET_ROLE,
-    "CLOSE ALL",
-    "UNLISTEN *",
-    UNLOCK_AND_RESEED,
-    "DISCARD TEMP",
-    "DISCARD SEQUENCES",
-    DISCARD_PLANS,
-    "COMMIT",
-];
+const VALID: &str = "the tap's statements and values are short, and have no zero byte";
 
-/// Needed only where sessions start in a role, which older servers drop in the step before.
-const RESET_ROLE: &str = "RESET ROLE";
+/// Gives the setting's name and old value, and then changes it.
+const SET_CONFIG: &str = "SELECT $1::pg_catalog.text, pg_catalog.current_setting($1, true), \
+    pg_catalog.set_config($1, $2, $3)";
 
-/// Needed only once the session has a temporary schema, which it keeps for life. The server plans
-/// afresh when that schema appears, but not when a later table in it hides a permanent one.
-const DISCARD_PLANS: &str = "DISCARD PLANS";
+/// Messages that run some statements.
+#[derive(Default)]
+pub(super) struct Sequence {
+    pub bytes: BytesMut,
+    pub statements: usize,
+}
 
-const UNLOCK_AND_RESEED: &str = "SELECT pg_catalog.pg_advisory_unlock_all(), \
-    pg_catalog.setseed($1), pg_catalog.pg_my_temp_schema()";
+#[derive(Default)]
+pub(super) struct Script {
+    /// Prepares the statements of the other sequences. It is sent once, and is empty from then on.
+    pub prepare: Sequence,
+    pub begin: Sequence,
+    pub plain_begin: Sequence,
+    /// The steps of every reset, without its transaction.
+    pub reset: Sequence,
+    pub audit: Sequence,
+    pub login_values: Sequence,
+    pub begin_read: Sequence,
+    pub end_read: Sequence,
+    /// Clears what the rollback of a read does not.
+    pub after_read: Sequence,
+    pub commit: Sequence,
+    pub rollback: Sequence,
+    /// The inspections, each without and with a temporary schema.
+    pub inspect_inline: [Sequence; 2],
+    pub inspect_in_transaction: [Sequence; 2],
+    pub inspect_when_idle: [Sequence; 2],
+    pub show: Sequence,
+    set_config: Statement,
+}
 
-/// How that statement's row ends where there is no temporary schema: a text of one byte, `0`.
-const NO_TEMP_SCHEMA: &[u8] = b"\0\0\0\x010";
-
-/// No formats, no parameters, no result formats.
-const BIND_NOTHING: &[u8] = &[0; 6];
-/// One binary parameter of eight bytes, which follow.
-const BIND_FLOAT: &[u8] = &[0, 1, 0, 1, 0, 1, 0, 0, 0, 8];
-
-/// The full reset of one connection.
-pub(crate) struct Script {
-    /// Each statement's name, with its zero byte, and its text.
-    steps: Vec<(String, &'static str)>,
-    prepared: bool,
-    has_temp_schema: bool,
-    seeds: fastrand::Rng,
+/// A prepared statement, or one that has no name and is parsed at each use.
+#[derive(Default)]
+struct Statement {
+    name: String,
+    sql: String,
 }
 
 impl Script {
-    pub fn new(starts_in_role: bool, seed: u64) -> Self {
-        let steps = (STEPS.into_iter().enumerate())
-            .filter(|&(_, sql)| starts_in_role || sql != RESET_ROLE)
-            .map(|(index, sql)| (format!("pinjam{index}\0"), sql));
+    /// Without `uses_names`, nothing is prepared, so the statements work on any session.
+    pub fn new(reset: Option<&Reset>, inspects: bool, uses_names: bool) -> Self {
+        let mut prepare = Sequence::default();
+        let mut declare = |sql: &str| {
+            let mut statement = Statement::unnamed(sql);
+            if uses_names {
+                statement.name = format!("pinjam{}", prepare.statements);
+                // A pooler in session mode may give us a session that has the name already.
+                frontend::close(b'S', &statement.name, &mut prepare.bytes).expect(VALID);
+                frontend::parse(&statement.name, sql, [], &mut prepare.bytes).expect(VALID);
+                prepare.statements += 1;
+            }
+            statement
+        };
+        let mut script = Self {
+            begin: declare(reset::BEGIN).sequence(),
+            plain_begin: declare("BEGIN").sequence(),
+            begin_read: declare("BEGIN READ ONLY").sequence(),
+            commit: declare("COMMIT").sequence(),
+            // This has no name, so that it works even if the borrower has dropped our statements.
+            rollback: Statement::unnamed("ROLLBACK").sequence(),
+            end_read: declare("ROLLBACK").sequence(),
+            set_config: declare(SET_CONFIG),
+            show: simple_query(&identity::show_statements()),
+            ..Self::default()
+        };
+        if let Some(reset) = reset {
+            for sql in &reset.statements {
+                declare(sql).run(&[], &mut script.reset);
+            }
+            if let Some(calls) = reset.calls().map(|sql| declare(&sql)) {
+                calls.run(&[], &mut script.reset);
+                calls.run(&[], &mut script.after_read);
+            }
+            if let Some(audit) = reset.audit {
+                declare(audit).run(&[], &mut script.audit);
+            }
+            let values = reset.login_values.iter();
+            script.login_values = script.set(values.map(|(name, it)| (name, Some(it))), false);
+        }
+        for has_temp_schema in [false, true].into_iter().filter(|_| inspects) {
+            let (index, sql) = (
+                usize::from(has_temp_schema),
+                identity::select_sql(has_temp_schema),
+            );
+            let select = declare(&sql);
+            let sql = if uses_names {
+                format!("EXECUTE {}", select.name)
+            } else {
+                sql
+            };
+            // With the borrower's own modes, the query could wait for a serializable snapshot.
+            let modes = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned();
+            script.inspect_inline[index] = select.sequence();
+            script.inspect_when_idle[index] = simple_query(&[modes, sql.clone()]);
+            script.inspect_in_transaction[index] = simple_query(&[sql]);
+        }
+        Self { prepare, ..script }
+    }
+
+    /// Writes a borrower's `BEGIN`, which may have modes.
+    pub fn write_begin(&self, sql: &str, out: &mut BytesMut) {
+        match sql {
+            "BEGIN" => out.extend_from_slice(&self.plain_begin.bytes),
+            _ => out.extend_from_slice(&Statement::unnamed(sql).sequence().bytes),
+        }
+    }
+
+    /// Changes settings for the session, or with `is_local` for the transaction. A missing value
+    /// stands for the default.
+    pub fn set<'a>(
+        &self,
+        settings: impl Iterator<Item = (&'a String, Option<&'a String>)>,
+        is_local: bool,
+    ) -> Sequence {
+        let (mut sequence, is_local) = (Sequence::default(), if is_local { "t" } else { "f" });
+        for (name, value) in settings {
+            let values = [Some(&**name), value.map(String::as_str), Some(is_local)];
+            self.set_config.run(&values, &mut sequence);
+        }
+        sequence
+    }
+}
+
+impl Statement {
+    fn unnamed(sql: &str) -> Self {
         Self {
-            steps: steps.collect(),
-            prepared: false,
-            has_temp_schema: false,
-            seeds: fastrand::Rng::with_seed(seed),
+            name: String::new(),
+            sql: sql.to_owned(),
         }
     }
 
-    /// Writes the statements, without a Sync, and says how many they are.
-    pub(super) fn write(&mut self, out: &mut BytesMut) -> usize {
-        for (name, sql) in &self.steps {
-            let name = name.as_bytes();
-            if !self.prepared {
-                // A pooler in session mode may hand us a session that has the name already.
-                put(out, front::CLOSE, &[b"S", name]);
-                parse(out, name, sql);
-            }
-            if *sql == UNLOCK_AND_RESEED {
-                let seed = self.seeds.f64().to_be_bytes();
-                run(out, &[b"\0", name, BIND_FLOAT, &seed, &[0; 2]]);
-            } else if *sql != DISCARD_PLANS || self.has_temp_schema {
-                run(out, &[b"\0", name, BIND_NOTHING]);
-            }
+    fn sequence(&self) -> Sequence {
+        let mut sequence = Sequence::default();
+        self.run(&[], &mut sequence);
+        sequence
+    }
+
+    fn run(&self, values: &[Option<&str>], sequence: &mut Sequence) {
+        let out = &mut sequence.bytes;
+        if self.name.is_empty() {
+            frontend::parse("", &self.sql, [], out).expect(VALID);
         }
-        self.prepared = true;
-        self.steps.len() - usize::from(!self.has_temp_schema)
-    }
-
-    /// Writes the first statement alone, once a reset has prepared it.
-    pub(super) fn begin(&self, out: &mut BytesMut) {
-        run(out, &[b"\0", self.steps[0].0.as_bytes(), BIND_NOTHING]);
-    }
-
-    /// Reads the reset's one row. True if it is the first to show a temporary schema.
-    pub(super) fn learn(&mut self, row: &[u8]) -> bool {
-        !row.ends_with(NO_TEMP_SCHEMA) && !std::mem::replace(&mut self.has_temp_schema, true)
+        let encode = |value: &Option<&str>, out: &mut BytesMut| {
+            out.extend_from_slice(value.unwrap_or_default().as_bytes());
+            Ok(value.map_or(IsNull::Yes, |_| IsNull::No))
+        };
+        (frontend::bind("", &self.name, [], values, encode, [], out).ok()).expect(VALID);
+        frontend::execute("", 0, out).expect(VALID);
+        sequence.statements += 1;
     }
 }
 
-/// Writes one statement that needs nothing prepared, so that it also works behind a pooler.
-pub(super) fn rollback(out: &mut BytesMut) {
-    parse(out, b"\0", "ROLLBACK");
-    run(out, &[b"\0\0", BIND_NOTHING]);
-}
-
-fn parse(out: &mut BytesMut, name: &[u8], sql: &str) {
-    put(out, front::PARSE, &[name, sql.as_bytes(), &[0; 3]]);
-}
-
-fn run(out: &mut BytesMut, bind: &[&[u8]]) {
-    put(out, front::BIND, bind);
-    put(out, front::EXECUTE, &[&[0; 5]]);
+fn simple_query(statements: &[String]) -> Sequence {
+    let mut bytes = BytesMut::new();
+    frontend::query(&statements.join("; "), &mut bytes).expect(VALID);
+    Sequence {
+        bytes,
+        statements: statements.len(),
+    }
 }

@@ -3,11 +3,12 @@
 use bytes::BytesMut;
 
 use super::wire::{Message, put};
-use super::{Activity, BEGIN, Death, Script, Tap, Wait};
+use super::{Activity, Death, LoanEnd, Profile, Tap, Wait};
+use crate::reset::Reset;
 
 const MARKER: &str = "marker";
 /// The replies to a reset of nine statements.
-const RESET_DONE: &str = "2 C:x 2 C:x 2 C:x 2 C:x 2 C:x 2 C:x D:|||\x010 C:x 2 C:x 2 C:x";
+const RESET_DONE: &str = "2 C:x 2 C:x 2 C:x 2 C:x 2 C:x 2 C:x D C:x 2 C:x 2 C:x";
 const RESET: &str = "BEBEBEBEBEBEBEBEBE";
 
 /// Messages such as `Q:select_1` or `Z:I`, with `_` for a space and `|` for a zero byte.
@@ -40,14 +41,48 @@ struct Rig {
 impl Rig {
     /// Logged in, with the reset's statements prepared.
     fn new(piece: usize) -> Self {
-        let mut script = Script::new(false, 1);
-        script.write(&mut BytesMut::new());
-        let mut tap = Tap::new(MARKER);
-        tap.reset_with(script);
+        let mut reset = Reset::standard();
+        reset.skip_role();
+        reset.audit = None;
+        let reset = Some(reset);
+        Self::with(
+            piece,
+            Profile {
+                reset,
+                ..Profile::default()
+            },
+        )
+    }
+
+    fn with(piece: usize, profile: Profile) -> Self {
+        let tap = Tap::new(MARKER);
         let mut rig = Self { tap, piece };
         rig.server("R S:TimeZone|UTC| K Z:I", "", "RSKZ");
-        rig.tap.set_baseline();
+        rig.tap.configure(profile);
+        rig.tap.script.prepare = Default::default();
         rig
+    }
+
+    /// Behind a transaction pooler, with no reset.
+    fn pooled(piece: usize) -> Self {
+        Self::with(
+            piece,
+            Profile {
+                is_transaction_pooled: true,
+                ..Profile::default()
+            },
+        )
+    }
+
+    /// With an identity whose every value is `0`, and no reset.
+    fn inspecting(piece: usize) -> Self {
+        Self::with(
+            piece,
+            Profile {
+                identity: Some(vec!["0".into(); 8]),
+                ..Profile::default()
+            },
+        )
     }
 
     /// With a loan over and its reset held.
@@ -152,14 +187,14 @@ fn a_reset_that_nothing_follows_goes_alone_and_has_a_deadline() {
 }
 
 #[test]
-fn a_loan_ends_without_a_marker_only_while_a_timer_will_find_its_reset() {
+fn a_loan_ends_without_a_wake_up_only_while_a_timer_will_find_its_reset() {
     let mut rig = Rig::returned(1);
     let first = rig.tap.next_wait().unwrap();
-    for timed in [true, false] {
+    for end in [LoanEnd::Done, LoanEnd::NeedsWake] {
         rig.driver("Q:set", &format!("{RESET}Q"), "");
-        assert!(!rig.tap.end_loan_now(), "a request is in flight");
+        assert_eq!(rig.tap.try_end_loan(), LoanEnd::NeedsMarker);
         rig.server(&format!("{RESET_DONE} C:SET Z:I"), "", "CZ");
-        assert_eq!(rig.tap.end_loan_now(), timed);
+        assert_eq!(rig.tap.try_end_loan(), end);
         rig.tap.expire(first);
         rig.expect("", "");
     }
@@ -172,29 +207,29 @@ fn a_connection_that_is_never_idle_needs_only_one_marker() {
         rig.driver("Q:set", &format!("{RESET}Q"), "");
         let timer = rig.tap.next_wait().unwrap();
         rig.server(&format!("{RESET_DONE} C:SET Z:I"), "", "CZ");
-        assert!(rig.tap.end_loan_now());
+        assert_eq!(rig.tap.try_end_loan(), LoanEnd::Done);
         rig.tap.expire(timer);
     }
 }
 
 #[test]
 fn a_held_begin_goes_behind_the_fence_whether_or_not_the_reset_has_gone() {
-    let begin = format!("Q:marker{}", BEGIN.replace(' ', "_"));
+    let begin = "Q:marker_begin:BEGIN";
     for_every_split(|piece| {
         let mut rig = Rig::returned(piece);
-        rig.driver(&begin, "", "Z");
+        rig.driver(begin, "", "Z");
         rig.driver("Q:insert Q:commit", &format!("{RESET}BEQ"), "");
         assert_eq!(rig.tap.activity(), Activity::Committing);
         rig.server(RESET_DONE, "", "");
         rig.server("2 C:BEGIN", "Q", "");
 
         let mut rig = Rig::returned(piece);
-        rig.driver(&begin, "", "Z");
+        rig.driver(begin, "", "Z");
         rig.tap.expire(rig.tap.waits_for().unwrap());
         rig.server(&format!("{RESET_DONE} Z:I"), &format!("{RESET}S"), "");
         rig.driver("Q:insert Q:commit", "BEQ", "");
-        rig.server("E:Mno|Rx| Z:I", "", "");
-        assert_eq!(rig.tap.seen.death, Some(Death::ResetFailed("no".into())));
+        rig.server("E:Mno|Rx| Z:I", "", "E");
+        assert_eq!(rig.tap.seen.death, Some(Death::Rejected));
     });
 }
 
@@ -274,8 +309,7 @@ fn a_commit_is_known_by_its_statements_name_and_fails_if_it_rolls_back() {
 #[test]
 fn a_roaming_statement_is_parsed_again_at_each_use() {
     for_every_split(|piece| {
-        let mut rig = Rig::new(piece);
-        rig.tap.roam();
+        let mut rig = Rig::pooled(piece);
         rig.tap.send(&bytes("P:s1|sql| D:Ss1| S B:|s1|args E S"));
         let unnamed = bytes("P:|sql| D:S| S P:|sql| B:||args E S");
         assert_eq!(rig.tap.to_server.split(), unnamed);
@@ -284,25 +318,76 @@ fn a_roaming_statement_is_parsed_again_at_each_use() {
 }
 
 #[test]
-fn a_changed_time_zone_is_noticed_until_it_is_undone() {
-    let mut rig = Rig::new(1);
-    rig.server("S:TimeZone|Asia/Jakarta|", "", "S");
-    assert!(!rig.tap.seen.at_baseline);
-    rig.server("S:TimeZone|UTC|", "", "S");
-    assert!(rig.tap.seen.at_baseline);
+fn the_identity_follows_what_the_server_answers_and_reports() {
+    let row = |role: &str| format!("D:||||| \x01{role}{}", "|||\x010".repeat(7)).replace(' ', "");
+    for_every_split(|piece| {
+        let mut rig = Rig::inspecting(piece);
+        let baseline = rig.tap.identity();
+        rig.driver("Q:begin", "Q", "");
+        rig.server("C:BEGIN Z:T", "", "CZ");
+        for (role, zone, is_same) in [("1", "UTC", false), ("0", "WIB", false), ("0", "UTC", true)]
+        {
+            rig.driver("P:|select| B:|| E S", "PBEBES", "");
+            let replies = format!("1 2 C:x 2 {} C:x S:TimeZone|{zone}| Z:T", row(role));
+            rig.server(&replies, "", "12CSZ");
+            assert!(rig.tap.identity().is_some());
+            assert_eq!(rig.tap.identity() == baseline, is_same);
+        }
+        rig.driver("P:|select| B:|| E S", "PBEBES", "");
+        rig.server("1 2 E Z:E", "", "12EZ");
+        assert_eq!(rig.tap.identity(), None);
+    });
+}
+
+#[test]
+fn a_chain_has_one_sync_and_an_error_reaches_the_rest_of_it() {
+    for_every_split(|piece| {
+        let mut rig = Rig::returned(piece);
+        let chain = "Q:marker_chain B E S B E S B E S Q:marker_wake";
+        rig.driver(chain, &format!("{RESET}BEBEBES"), "Z");
+        rig.server(&format!("{RESET_DONE} 2 C:x 2 E Z:I"), "", "2CZ2EZEZZ");
+    });
+}
+
+#[test]
+fn a_dropped_statement_is_closed_with_the_next_request() {
+    for_every_split(|piece| {
+        let mut rig = Rig::new(piece);
+        rig.driver("C:Ss1| S", "", "Z");
+        rig.driver("Q:next", "CQ", "");
+        rig.server("3 C:x Z:I", "", "CZ");
+    });
+}
+
+#[test]
+fn the_buffers_shrink_after_a_huge_message() {
+    let (mut tap, huge) = (Rig::new(1).tap, "x".repeat(3 * super::BUFFER_LIMIT));
+    tap.send(&bytes(&format!("Q:{huge}")));
+    tap.receive(&mut bytes(&format!("E:{huge} Z:I")));
+    tap.to_server.clear();
+    tap.to_driver.clear();
+    tap.next_wait();
+    for mut buffer in [tap.to_server, tap.to_driver, tap.unsent, tap.withheld] {
+        assert!(!buffer.try_reclaim(super::BUFFER_LIMIT));
+    }
 }
 
 /// Whatever either side says, the tap does not panic, and splitting changes nothing.
 #[test]
 fn random_traffic_comes_out_the_same_however_it_is_split() {
-    let requests = "Q:marker Q:marker Q:marker,_begin Q:commit Q P:a|end| P:a|copy| P B:|a| B D:Sa| C:Sa| C E S S d c f X";
+    let requests = "Q:marker Q:marker Q:marker_begin:BEGIN Q:marker_pair Q:marker_explicit_chain Q:marker_abort Q:set Q:select P:a|select| Q:commit Q P:a|end| P:a|copy| P B:|a| B D:Sa| C:Sa| C E S S d c f X";
     let replies = "1 2 3 C:ROLLBACK C:COPY_1 C C c D G H N S S:a E E:VFATAL|Rx| Z:I Z:I Z:T Z";
     for seed in 0..3_000 {
         let outputs = [1, 7, usize::MAX].map(|piece| {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut tap, mut received) = (Rig::new(piece).tap, BytesMut::new());
-            if random.bool() {
-                tap.roam();
+            let rig = random
+                .choice([Rig::new, Rig::pooled, Rig::inspecting])
+                .unwrap();
+            let (mut tap, mut received) = (rig(piece).tap, BytesMut::new());
+            match random.u8(..4) {
+                0 => tap.enter_scope(vec![("role".into(), "a".into())]),
+                1 => tap.enter_read_mode(),
+                _ => {}
             }
             for _ in 0..60 {
                 tap.may_probe = random.u8(..8) == 0;

@@ -1,14 +1,15 @@
 //! The framing of PostgreSQL's protocol: a tag, a length that counts itself, and a body.
 
 use bytes::{BufMut, BytesMut};
+pub(super) use postgres_protocol::message::backend;
 
-const HEADER: usize = 5;
+pub(super) const HEADER: usize = 5;
 
 /// A CopyFail, which the server ignores unless it is waiting for data.
-pub(super) const NO_DATA: &[u8] = b"f\0\0\0\x05\0";
+pub(super) const NO_COPY_DATA: &[u8] = b"f\0\0\0\x05\0";
 
 /// The tags of what a client sends.
-pub(super) mod front {
+pub(super) mod frontend_tag {
     pub const BIND: u8 = b'B';
     pub const CLOSE: u8 = b'C';
     pub const COPY_DATA: u8 = b'd';
@@ -16,28 +17,10 @@ pub(super) mod front {
     pub const COPY_FAIL: u8 = b'f';
     pub const DESCRIBE: u8 = b'D';
     pub const EXECUTE: u8 = b'E';
-    pub const FLUSH: u8 = b'H';
     pub const PARSE: u8 = b'P';
     pub const QUERY: u8 = b'Q';
     pub const SYNC: u8 = b'S';
     pub const TERMINATE: u8 = b'X';
-}
-
-/// The tags of what a server sends.
-pub(super) mod back {
-    pub const BIND_COMPLETE: u8 = b'2';
-    pub const CLOSE_COMPLETE: u8 = b'3';
-    pub const COMMAND_COMPLETE: u8 = b'C';
-    pub const COPY_DONE: u8 = b'c';
-    pub const COPY_IN: u8 = b'G';
-    pub const COPY_OUT: u8 = b'H';
-    pub const DATA_ROW: u8 = b'D';
-    pub const ERROR: u8 = b'E';
-    pub const NOTICE: u8 = b'N';
-    pub const NOTIFICATION: u8 = b'A';
-    pub const PARAMETER_STATUS: u8 = b'S';
-    pub const PARSE_COMPLETE: u8 = b'1';
-    pub const READY: u8 = b'Z';
 }
 
 /// One whole message.
@@ -79,6 +62,21 @@ impl<'a> Message<'a> {
         &self.0[HEADER..]
     }
 
+    /// The values of a DataRow. A null is `None`.
+    pub fn columns(self) -> impl Iterator<Item = Option<&'a [u8]>> {
+        let mut rest = self.body().get(2..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let length;
+            (length, rest) = rest.split_first_chunk()?;
+            let Ok(length) = usize::try_from(i32::from_be_bytes(*length)) else {
+                return Some(None);
+            };
+            let value;
+            (value, rest) = rest.split_at_checked(length)?;
+            Some(Some(value))
+        })
+    }
+
     /// One field of an error, or nothing.
     pub fn field(self, code: u8) -> &'a [u8] {
         let mut fields = self.body().split(|&byte| byte == 0);
@@ -101,4 +99,25 @@ pub(super) fn put(out: &mut BytesMut, tag: u8, parts: &[&[u8]]) {
     for part in parts {
         out.extend_from_slice(part);
     }
+}
+
+/// Writes an ErrorResponse of the tap's own.
+pub(super) fn put_error(out: &mut BytesMut, code: &str, message: &str) {
+    let fields = format!("SERROR\0VERROR\0C{code}\0M{message}\0\0");
+    put(out, backend::ERROR_RESPONSE_TAG, &[fields.as_bytes()]);
+}
+
+/// The four bytes of each column's type id in the body of a RowDescription.
+pub(super) fn column_types(body: &mut [u8]) -> impl Iterator<Item = &mut [u8; 4]> {
+    // After its name, a column has a table and a number, the type, and three more fields.
+    const BEFORE: usize = 6;
+    const FROM_TYPE: usize = 12;
+    let mut rest = body.get_mut(2..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let start = text(rest).0.len() + 1 + BEFORE;
+        let fields = std::mem::take(&mut rest).get_mut(start..)?;
+        let column;
+        (column, rest) = fields.split_at_mut_checked(FROM_TYPE)?;
+        column.first_chunk_mut()
+    })
 }

@@ -1,9 +1,17 @@
 //! The statement cache.
 
-use pinjam::postgres::SqlState;
+use std::time::{Duration, Instant, SystemTime};
+
+use pinjam::postgres::types::Kind;
+use pinjam::postgres::{Isolation, Query, SqlState};
 use pinjam::prelude::*;
 
-use crate::{Database, builder, fill, pid, poll_times, value};
+use crate::{
+    Database, PATIENCE, builder, fill, pid, poll_times, round_trips_when_busy, text, value,
+};
+
+/// Longer than a cached statement is believed.
+pub const MAX_AGE: Duration = Duration::from_millis(1_010);
 
 const PREPARED: &str = "select count(*) from pg_prepared_statements where name not like 'pinjam%'";
 
@@ -49,9 +57,23 @@ async fn a_new_column_is_no_error_outside_a_transaction_and_one_inside() {
     database.sql("alter table t add a int");
     assert_eq!(db.query_one(ALL, &[]).await.unwrap().len(), 2);
 
-    fill(&db, 3, ALL).await;
-    database.sql("alter table t add b int");
-    let error = db.begin().await.unwrap().query(ALL, &[]).await.unwrap_err();
+    // Another pool is quick enough to migrate before the statements expire by themselves.
+    let (other, start) = (database.pool(1), Instant::now());
+    let error = loop {
+        assert!(start.elapsed() < PATIENCE);
+        other
+            .batch_execute("alter table t drop if exists b")
+            .await
+            .unwrap();
+        fill(&db, 3, ALL).await;
+        other
+            .batch_execute("alter table t add b int")
+            .await
+            .unwrap();
+        if let Err(error) = db.begin().await.unwrap().query(ALL, &[]).await {
+            break error;
+        }
+    };
     assert_eq!(error.code(), Some(&SqlState::FEATURE_NOT_SUPPORTED));
     let all = tokio::try_join!(db.begin(), db.begin(), db.begin()).unwrap();
     for tx in <[_; 3]>::from(all) {
@@ -191,4 +213,220 @@ async fn a_large_result_with_a_type_of_the_users_arrives() {
         database.pool(1).query(sql, &[]).await.unwrap().len(),
         50_000
     );
+}
+
+/// Ways to run a `SET LOCAL`: each gives the SQL, and whether it is sent as a simple query.
+fn ways_to_set(name: &str, value: &str) -> Vec<(String, bool)> {
+    let sql = [
+        format!("set local {name} = '{value}'"),
+        format!("select set_config('{name}', '{value}', true)"),
+        format!(
+            "select change(reverse('{}'), '{value}')",
+            String::from_iter(name.chars().rev())
+        ),
+        format!("do $$ begin perform change('{name}', '{value}'); end $$"),
+    ];
+    sql.into_iter()
+        .flat_map(|sql| [(sql.clone(), false), (sql, true)])
+        .collect()
+}
+
+const CHANGE: &str = "create function change(name text, value text) returns text \
+    language plpgsql as $$ begin return set_config(name, value, true); end $$";
+
+async fn run(db: &impl Query, (sql, is_simple): &(String, bool)) {
+    match is_simple {
+        true => db.batch_execute(sql).await.unwrap(),
+        false => drop(db.execute(sql, &[]).await.unwrap()),
+    }
+}
+
+const PRIVATE: &str = "create schema private; \
+    create function private.get() returns text language plpgsql as $$ begin return 'secret'; end $$";
+const GET: &str = "select private.get()";
+
+async fn assert_denied(db: &impl Query, how: &str) {
+    let error = db.query(GET, &[]).await.expect_err(how);
+    assert_eq!(
+        error.code(),
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE),
+        "{how}"
+    );
+}
+
+#[tokio::test]
+async fn a_cached_statement_lends_no_privilege_to_another_role() {
+    let database = Database::new();
+    database.sql(&format!("{CHANGE}; {PRIVATE}"));
+    let kept = builder(database.connector(), 1).no_reset().build().unwrap();
+    for db in [database.pool(1), kept] {
+        for way in ways_to_set("role", "pg_monitor") {
+            assert_eq!(text(&db, GET).await, "secret");
+            let tx = db.begin().await.unwrap();
+            assert_eq!(text(&tx, GET).await, "secret");
+            run(&tx, &way).await;
+            assert_denied(&tx, &way.0).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_role_is_noticed_though_a_commit_or_a_dropped_call_changed_it() {
+    const BECOME: &str = "select set_config('role', 'pg_monitor', false)";
+    let database = Database::with_table();
+    database.sql(&format!(
+        "{PRIVATE}; create function become() returns trigger language plpgsql as \
+         $$ begin set role pg_monitor; return null; end $$; \
+         create constraint trigger become after insert on t initially deferred \
+         for each row execute function become()"
+    ));
+    let db = database.pool(1);
+    for turn in 0..12 {
+        let conn = db.acquire().await.unwrap();
+        assert_eq!(text(&conn, GET).await, "secret");
+        match turn % 4 {
+            0 => drop(
+                conn.execute("insert into t values ($1)", &[&turn])
+                    .await
+                    .unwrap(),
+            ),
+            1 => drop(conn.execute(BECOME, &[]).await.unwrap()),
+            2 => drop(poll_times(1, conn.batch_execute(BECOME)).await),
+            _ => drop(poll_times(1, conn.client().batch_execute(BECOME)).await),
+        }
+        assert_denied(&conn, &format!("turn {turn}")).await;
+    }
+}
+
+#[tokio::test]
+async fn tenants_with_a_role_and_an_enum_each_can_share_their_sql() {
+    let database = Database::new();
+    let tenants = ["a", "b"].map(|name| format!("{}_{name}", database.0));
+    database.sql(CHANGE);
+    for it in &tenants {
+        database.sql(&format!(
+            "create role {it}; create schema authorization {it}; set role {it}; \
+             create type mood as enum ('calm'); create table m as select 'calm'::mood"
+        ));
+    }
+    let db = database.pool(1);
+    for name in ["role", "search_path"] {
+        for index in 0..8 {
+            for tenant in &tenants {
+                let tx = db.begin().await.unwrap();
+                run(&tx, &ways_to_set(name, tenant)[index]).await;
+                let row = tx.query_one("select mood from m", &[]).await.unwrap();
+                assert_eq!(row.columns()[0].type_().schema(), tenant);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_migration_counts_at_its_commit_if_the_pool_ran_it_and_else_within_a_second() {
+    const INSERT: &str = "insert into log values ($1)";
+    for way in 0..3 {
+        let database = Database::new();
+        database.sql("create table log (at timestamp); create type mood as enum ('calm')");
+        let connector = database.connector().setting("timezone", "Asia/Jakarta");
+        let db = builder(connector, 2).build().unwrap();
+        let moods = async |db: &pinjam::postgres::Connection| {
+            db.execute(INSERT, &[&SystemTime::UNIX_EPOCH])
+                .await
+                .unwrap();
+            let row = db.query_one("select null::mood", &[]).await.unwrap();
+            row.columns()[0].type_().kind().clone()
+        };
+        let (mut first, second) = (db.acquire().await.unwrap(), db.acquire().await.unwrap());
+        tokio::join!(moods(&first), moods(&second));
+
+        let migration = "truncate log; alter table log alter at type timestamptz; \
+                         alter type mood rename value 'calm' to 'still'";
+        match way {
+            0 => first.batch_execute(migration).await.unwrap(),
+            1 => {
+                let tx = first.transaction().await.unwrap();
+                tx.batch_execute(migration).await.unwrap();
+                tx.execute(INSERT, &[&SystemTime::UNIX_EPOCH])
+                    .await
+                    .unwrap();
+                tx.commit().await.unwrap();
+            }
+            _ => {
+                database.sql(migration);
+                tokio::time::sleep(MAX_AGE).await;
+            }
+        }
+        for conn in [first, second] {
+            assert_eq!(moods(&conn).await, Kind::Enum(vec!["still".into()]));
+        }
+        assert_eq!(database.sql("select bool_and(at = 'epoch') from log"), "t");
+    }
+}
+
+#[tokio::test]
+async fn a_statement_in_constant_use_finds_a_table_that_hides_its_own_within_a_second() {
+    let database = Database::with_table();
+    database.sql("create schema pinjam");
+    let db = database.pool(1);
+    let count = async || value::<i64>(&db, "select count(*) from t").await;
+    assert_eq!(count().await, 0);
+    database.sql("create table pinjam.t as select 1");
+    let start = Instant::now();
+    while start.elapsed() < MAX_AGE {
+        count().await;
+    }
+    assert_eq!(count().await, 1);
+}
+
+#[tokio::test]
+async fn the_current_time_in_a_literal_is_not_kept_in_any_quoting() {
+    let db = Database::new().pool(1);
+    for literal in ["$$now$$", r"e'n\x6fw'", r"u&'n\006fw'", "'n'\n'ow'"] {
+        let sql = format!("select (timestamptz {literal})::text");
+        assert_ne!(text(&db, &sql).await, text(&db, &sql).await, "{literal}");
+    }
+}
+
+#[tokio::test]
+async fn a_fetch_has_the_columns_of_its_current_cursor() {
+    let db = Database::new().pool(1);
+    for kind in ["int4", "float4"] {
+        let tx = db.begin().await.unwrap();
+        let declare = format!("declare c cursor for select 1::{kind}");
+        tx.execute(&declare, &[]).await.unwrap();
+        let row = tx.query_one("fetch c", &[]).await.unwrap();
+        assert_eq!(row.columns()[0].type_().name(), kind);
+    }
+}
+
+#[tokio::test]
+async fn inspecting_the_session_takes_no_snapshot_before_the_borrower_does() {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    let tx = db.begin_with(Isolation::RepeatableRead).await.unwrap();
+    tx.execute("set local work_mem = '7MB'", &[]).await.unwrap();
+    tx.batch_execute("savepoint a; rollback to a; lock t in access share mode")
+        .await
+        .unwrap();
+    database.sql("insert into t values (1)");
+    assert_eq!(value::<i64>(&tx, "select count(*) from t").await, 1);
+}
+
+#[tokio::test]
+async fn each_hot_statement_of_a_loan_takes_one_round_trip() {
+    let (proxy, db) = Database::with_table().proxied(1);
+    let work = async || {
+        let conn = db.acquire().await.unwrap();
+        pid(&conn).await;
+        conn.execute("delete from t", &[]).await.unwrap();
+        pid(&conn).await;
+        conn.batch_execute("set role pg_monitor").await.unwrap();
+        pid(&conn).await;
+    };
+    let mut counts = Vec::new();
+    for _ in 0..20 {
+        counts.push(round_trips_when_busy(&proxy, &db, work).await);
+    }
+    assert_eq!(counts.iter().min(), Some(&5));
 }

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use pinjam::postgres::{ErrorKind, Query};
+use pinjam::postgres::{ErrorKind, Postgres, Query, SqlState};
+use testkit::postgres::PostgresServer;
 
-use crate::{Database, assert_under, builder, ids, pid, round_trips_when_busy, text, timed, value};
+use crate::{
+    Database, PATIENCE, assert_under, builder, ids, pid, round_trips_when_busy, text, timed, value,
+};
 
 /// Each kind of state: how to make it, and a query whose answer it changes.
 const STATE: [(&str, &str); 11] = [
@@ -244,5 +247,127 @@ async fn what_the_driver_was_left_to_send_is_also_undone() {
         crate::poll_times(1, set).await;
         drop(conn);
         assert_ne!(text(&db, "show work_mem").await, "77MB");
+    }
+}
+
+#[tokio::test]
+async fn a_statement_that_a_function_prepares_is_gone_for_the_next_borrower() {
+    for restriction in ["", "revoke usage on language plpgsql from public"] {
+        let database = Database::new();
+        database.sql(&format!(
+            "create function f() returns void language plpgsql as \
+             $$ begin execute 'prepare p as select 1'; end $$; {restriction}"
+        ));
+        let db = builder(as_plain_user(&database), 1).build().unwrap();
+        for _ in 0..4 {
+            db.execute("select f()", &[]).await.unwrap();
+            let error = db.batch_execute("execute p").await.unwrap_err();
+            assert_eq!(error.code(), Some(&SqlState::INVALID_SQL_STATEMENT_NAME));
+        }
+    }
+}
+
+/// Logs in as a new role that is no superuser.
+fn as_plain_user(database: &Database) -> Postgres {
+    database.sql(&format!(
+        "create role {} login password 'plain'",
+        database.0
+    ));
+    database.connector().user(&database.0).password("plain")
+}
+
+#[tokio::test]
+async fn a_step_that_the_server_forbids_fails_the_connect_unless_it_is_not_needed() {
+    let database = Database::new();
+    let connector = as_plain_user(&database);
+    let revoke = |pattern: &str| {
+        database.sql(&format!(
+            "do $$ begin execute (select 'revoke execute on function ' \
+             || string_agg(oid::regprocedure::text, ', ') || ' from public' \
+             from pg_proc where proname ~ '{pattern}'); end $$"
+        ))
+    };
+    revoke("^pg_advisory_unlock_all$");
+    let db = builder(connector.clone(), 1).build().unwrap();
+    let error = db.acquire().await.unwrap_err().to_string();
+    for part in [
+        "advisory locks",
+        "pg_advisory_unlock_all",
+        "GRANT",
+        "reset = none",
+    ] {
+        assert!(error.contains(part), "{error}");
+    }
+    pid(&builder(connector.clone(), 1).no_reset().build().unwrap()).await;
+
+    revoke("advisory_lock|^gen_random_uuid$");
+    let db = builder(connector, 1).build().unwrap();
+    let mut draws = Vec::new();
+    for _ in 0..2 {
+        db.batch_execute("select setseed(0.5)").await.unwrap();
+        draws.push(value::<f64>(&db, "select random()").await);
+    }
+    assert_ne!(draws[0], draws[1]);
+    assert_eq!(db.stats().created, 1);
+}
+
+#[tokio::test]
+async fn the_reset_inherits_no_transaction_mode() {
+    let database = Database::with_table();
+    let (db, writer) = (database.pool(1), database.pool(1).acquire().await.unwrap());
+    let write = "begin isolation level serializable; insert into t values (1)";
+    writer.batch_execute(write).await.unwrap();
+    let modes = "set session characteristics as transaction isolation level serializable, \
+                 read only, deferrable";
+    for sql in [modes, &format!("do $$ begin {modes}; end $$")] {
+        let work = async {
+            let conn = db.acquire().await.unwrap();
+            conn.batch_execute(sql).await.unwrap();
+            drop(conn);
+            pid(&db).await
+        };
+        tokio::time::timeout(PATIENCE / 3, work)
+            .await
+            .expect("nobody waits for the writer");
+    }
+    assert_eq!(db.stats().created, 1);
+}
+
+#[tokio::test]
+async fn the_servers_log_does_not_have_the_seed() {
+    let server = PostgresServer::builder()
+        .setting("log_statement", "all")
+        .start();
+    let db = builder(server.url().parse().unwrap(), 1).build().unwrap();
+    pid(&db).await;
+    pid(&db).await;
+    let log = server.log();
+    assert!(log.contains("setseed"), "{log}");
+    assert!(!log.to_lowercase().contains("parameters: $1"), "{log}");
+}
+
+#[tokio::test]
+async fn a_session_that_is_not_utf8_is_not_lent_again() {
+    let db = builder(Database::new().connector(), 1)
+        .no_reset()
+        .build()
+        .unwrap();
+    db.batch_execute("set client_encoding = latin1")
+        .await
+        .unwrap();
+    assert_eq!(value::<i32>(&db, "select length('é')").await, 1);
+}
+
+#[tokio::test]
+async fn the_reset_discards_cached_sequence_values() {
+    let database = Database::new();
+    database.sql("create sequence s cache 1000");
+    let db = database.pool(1);
+    for expected in [1, 1001] {
+        assert_eq!(value::<i64>(&db, "select nextval('s')").await, expected);
+    }
+    database.sql("alter sequence s cache 1");
+    for expected in [2001, 2002] {
+        assert_eq!(value::<i64>(&db, "select nextval('s')").await, expected);
     }
 }

@@ -82,3 +82,22 @@ async fn every_borrower_finds_what_setup_made() {
     abandon_when(sleep, || database.sessions(SLEEPING) == 1).await;
     assert_eq!(text(&db, "show work_mem").await, "66MB");
 }
+
+#[derive(Pool)]
+#[pool(acquire_timeout = "2s", setup = forget_to_commit)]
+struct CarelessConfig {
+    #[pool(connector)]
+    server: Postgres,
+}
+
+async fn forget_to_commit(conn: &mut Connection) -> Result<(), Error> {
+    conn.batch_execute("begin").await
+}
+
+#[tokio::test]
+async fn a_setup_that_leaves_a_transaction_open_fails_the_connect() {
+    let server = Database::with_table().connector();
+    let db = CarelessPool::new(CarelessConfig { server }).unwrap();
+    let error = db.acquire_within(crate::PATIENCE).await.unwrap_err();
+    assert!(error.to_string().contains("`setup`"), "{error}");
+}

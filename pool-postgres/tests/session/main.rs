@@ -5,11 +5,13 @@ mod cancel;
 mod clean;
 mod copy;
 mod derived;
+mod differential;
 mod faults;
 mod listen;
 mod pooler;
 mod queries;
 mod random;
+mod scopes;
 mod transactions;
 
 use std::task::Poll;

@@ -3,11 +3,12 @@
 use futures_util::future::join_all;
 use pinjam::postgres::{Error, ErrorKind, Pooler};
 use pinjam::prelude::*;
+use testkit::Proxy;
 use testkit::postgres::{PgBouncer, PostgresServer};
 
-use crate::{Database, Db, SLEEPING, abandon_when, builder, ids, text};
+use crate::{Database, Db, SLEEPING, abandon_when, builder, ids, pid, text, value};
 
-fn behind(settings: &[&str], database: &Database) -> (PgBouncer, Db) {
+pub fn behind(settings: &[&str], database: &Database) -> (PgBouncer, Db) {
     let bouncer = PgBouncer::start(PostgresServer::shared(), settings);
     let db = builder(database.connector_at(bouncer.port()), 4).build();
     (bouncer, db.unwrap())
@@ -83,4 +84,140 @@ async fn a_pooler_declared_to_keep_sessions_gets_the_full_reset() -> Result<(), 
     assert_ne!(text(&db, "show work_mem").await, "77MB");
     assert_eq!(db.stats().created, 1);
     Ok(())
+}
+
+const LEAK: &str = "create function leak() returns text language plpgsql as $$ begin \
+    perform pg_advisory_lock(1); return set_config('app.tenant', 'a', false); end $$";
+const LEFT: &str = "select concat(current_setting('app.tenant', true), \
+    (select 'lock' from pg_locks where locktype = 'advisory' and pid = pg_backend_pid()))";
+
+/// Another program's client of the pooler, which resets nothing.
+fn stranger(bouncer: &PgBouncer, database: &Database) -> Db {
+    builder(database.connector_at(bouncer.port()), 1)
+        .no_reset()
+        .build()
+        .unwrap()
+}
+
+#[tokio::test]
+async fn each_transaction_finds_a_clean_session_and_leaves_one() -> Result<(), Error> {
+    let database = Database::new();
+    database.sql(LEAK);
+    let (bouncer, db) = behind(&["default_pool_size = 1"], &database);
+    let (stranger, mut conn) = (stranger(&bouncer, &database), db.acquire().await?);
+    for way in 0..5 {
+        match way {
+            0 => drop(db.execute("select leak()", &[]).await?),
+            1 => conn.batch_execute("select leak()").await?,
+            2 => conn.batch_execute("begin; select leak(); commit").await?,
+            3 => drop(conn.execute("select leak()::int", &[]).await.unwrap_err()),
+            _ => {
+                let tx = conn.transaction().await?;
+                tx.execute("select leak()", &[]).await?;
+                assert_eq!(text(&tx, LEFT).await, "alock");
+                tx.commit().await?;
+            }
+        }
+        assert_eq!(text(&stranger, LEFT).await, "", "way {way}");
+        stranger.execute("select leak()", &[]).await?;
+        assert_eq!(text(&conn, LEFT).await, "", "way {way}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_poolers_connect_query_and_login_values_survive_the_reset() -> Result<(), Error> {
+    const LOGIN: &str = "select concat_ws(' ', current_user, current_setting('search_path'), \
+        current_setting('application_name'), current_setting('client_encoding'))";
+    let server = PostgresServer::shared();
+    for (mode, pooler) in [
+        ("session", Pooler::Session),
+        ("transaction", Pooler::Transaction),
+    ] {
+        let database = Database(format!("latin_{mode}"));
+        server.sql(&format!(
+            "create database {} encoding latin1 template template0",
+            database.0
+        ));
+        database.sql("create schema app; create table app.words (word text)");
+        let settings = [&*format!("pool_mode = {mode}"), "default_pool_size = 1"];
+        let query = "set search_path = app; set role pg_write_all_data";
+        let bouncer = PgBouncer::with_connect_query(server, &settings, query);
+        let connector = database.connector_at(bouncer.port()).pooler(pooler);
+        let db = builder(connector.application_name("café"), 1)
+            .build()
+            .unwrap();
+        let login = text(&db, LOGIN).await;
+        assert!(
+            login.starts_with("pg_write_all_data app caf") && login.ends_with("UTF8"),
+            "{login}"
+        );
+        for _ in 0..3 {
+            db.execute("insert into words values ($1)", &[&"é"]).await?;
+            assert_eq!(text(&db, LOGIN).await, login);
+        }
+        assert_eq!(
+            database.sql("select string_agg(word, '') from app.words"),
+            "ééé"
+        );
+        if pooler == Pooler::Transaction {
+            assert_eq!(
+                text(&stranger(&bouncer, &database), "show search_path").await,
+                "app"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_repeated_query_takes_one_round_trip_behind_a_pooler() {
+    let database = Database::new();
+    database.sql("create type mood as enum ('calm')");
+    let (bouncer, _) = behind(&[], &database);
+    let proxy = Proxy::start(bouncer.port());
+    // The reset that follows a query is answered before the next query gets through.
+    proxy.set_delay(std::time::Duration::from_millis(20));
+    let db = builder(database.connector_at(proxy.port()), 1)
+        .build()
+        .unwrap();
+    let mut counts = Vec::new();
+    for _ in 0..10 {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        let before = proxy.round_trips();
+        db.query("select $1::int, 'calm'::mood", &[&1])
+            .await
+            .unwrap();
+        counts.push(proxy.round_trips() - before);
+    }
+    assert!(
+        counts.iter().filter(|&&count| count == 1).count() >= 5,
+        "{counts:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_cached_statement_has_the_servers_current_columns_behind_a_pooler() {
+    const ALL: &str = "select * from t, generate_series(1, 100000)";
+    let database = Database::with_table();
+    database.sql("insert into t values (1); create type mood as enum ('calm')");
+    let ((_bouncer, db), other) = (behind(&[], &database), database.pool(1));
+    pid(&other).await;
+    assert_eq!(value::<i32>(&db, "select id from t").await, 1);
+    other
+        .batch_execute("alter table t alter id type real")
+        .await
+        .unwrap();
+    assert_eq!(value::<f32>(&db, "select id from t").await, 1.0);
+
+    let sql = format!("{ALL} limit $1");
+    db.query(&sql, &[&1_i64]).await.unwrap();
+    other
+        .batch_execute("alter table t add mood mood")
+        .await
+        .unwrap();
+    let rows = tokio::time::timeout(crate::PATIENCE, db.query(&sql, &[&100_000_i64])).await;
+    assert_eq!(rows.expect("the query ends").unwrap().len(), 100_000);
+    let row = db.query_one(&sql, &[&1_i64]).await.unwrap();
+    assert_eq!(row.columns()[1].type_().name(), "mood");
 }

@@ -4,14 +4,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pinjam::Loan;
-use pinjam::postgres::{Error, ErrorKind, Postgres, SqlState};
+use pinjam::postgres::{Error, ErrorKind, Pooler, Postgres, SqlState};
 use pinjam::prelude::*;
 
 use crate::clean::SPOIL_RESET;
-use crate::{Database, Db, count_sessions, fill, poll_times, value};
+use crate::pooler::behind;
+use crate::{Database, Db, builder, count_sessions, fill, poll_times, value};
 
 const SIZE: usize = 4;
 const TASKS: u64 = 8;
+const WRITER: &str = "pg_write_all_data";
 
 /// It echoes its parameter, and lists whatever an earlier borrower left.
 const INSPECT: &str = "select $1::int8, concat_ws(' ',
@@ -24,7 +26,7 @@ const INSPECT: &str = "select $1::int8, concat_ws(' ',
     (select 'cursor' from pg_cursors where name <> '' limit 1),
     (select 'lock' from pg_locks where locktype = 'advisory' and pid = pg_backend_pid() limit 1))";
 
-const MESSES: [&str; 12] = [
+const MESSES: [&str; 13] = [
     "set app.mark = 'set'",
     "select set_config('app.mark', 'function', false)",
     "set role pg_monitor",
@@ -37,21 +39,51 @@ const MESSES: [&str; 12] = [
     "begin; select 1/0",
     "select 1/0",
     "select generate_series(1, 3000)",
+    "select leak()",
 ];
 
-fn variable(name: &str, default: u64) -> u64 {
+/// It changes the session in a way that no reading of the SQL could find.
+const LEAK: &str = "create function leak() returns void language plpgsql as $$ begin \
+    set app.mark = 'hidden'; set time zone 'Asia/Jakarta'; listen news; \
+    create temp table if not exists scratch (); \
+    perform pg_advisory_lock(pg_backend_pid()); set role pg_monitor; end $$";
+
+pub fn variable(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.trim().parse().expect(name))
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_borrows_leak_nothing_and_get_their_own_replies() {
+    let database = Database::new();
+    let db = database.pool(SIZE);
+    borrow_at_random(&database, &db, 4_000).await;
+    assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_borrows_leak_nothing_through_a_pooler_in_transaction_mode() {
+    let database = Database::new();
+    let (_bouncer, db) = behind(&["default_pool_size = 3"], &database);
+    borrow_at_random(&database, &db, 2_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn random_borrows_leak_nothing_through_a_pooler_in_session_mode() {
+    let database = Database::new();
+    let (bouncer, _) = behind(&["pool_mode = session"], &database);
+    let connector = database
+        .connector_at(bouncer.port())
+        .pooler(Pooler::Session);
+    borrow_at_random(&database, &builder(connector, SIZE).build().unwrap(), 2_000).await;
+}
+
+async fn borrow_at_random(database: &Database, db: &Db, borrows: u64) {
     let (borrows, seed) = (
-        variable("PINJAM_BORROWS", 4_000),
+        variable("PINJAM_BORROWS", borrows),
         variable("PINJAM_SEED", 1),
     );
-    let database = Database::new();
+    database.sql(LEAK);
     database.sql("create table t (id int); create table undone (); create view v as select 1");
-    let db = database.pool(SIZE);
     let tasks = (0..TASKS).map(|task| {
         let (db, mut random) = (db.clone(), Rng::with_seed(seed * TASKS + task));
         tokio::spawn(async move {
@@ -67,10 +99,9 @@ async fn random_borrows_leak_nothing_and_get_their_own_replies() {
     println!("{inspected} borrows inspected; {:?}", db.stats());
     assert!(inspected > borrows * 9 / 10);
 
-    fill(&db, SIZE, "select").await;
+    fill(db, SIZE, "select").await;
     assert_eq!(db.stats().in_use, 0);
     assert_eq!(database.sql("select count(*) from undone"), "0");
-    assert_eq!(value::<i64>(&db, &count_sessions("true")).await, 3);
 }
 
 /// False if the connection was lost before it could be inspected.
@@ -80,10 +111,26 @@ async fn borrow(db: &Db, random: &mut Rng) -> bool {
         let uncommitted = async { db.begin().await?.execute(insert, &[]).await };
         poll_times(random.usize(1..6), uncommitted).await;
     }
-    let mut conn = db.acquire().await.unwrap();
     let token = random.i64(..);
+    let (scope, expected) = match random.u8(..16) {
+        0..3 => (
+            db.scope().setting("app.mark", token.to_string()),
+            token.to_string(),
+        ),
+        3..6 => (
+            db.scope().role(WRITER).setting("app.mark", "a"),
+            format!("a {WRITER}"),
+        ),
+        6 if random.u8(..4) == 0 => return borrow_with_failing_scope(db).await,
+        _ => (db.scope(), String::new()),
+    };
+    let mut conn = scope.acquire().await.unwrap();
+    // The scope outlasts an error in the loan's first statement.
+    if random.u8(..8) == 0 {
+        conn.batch_execute("select 1/0").await.unwrap_err();
+    }
     match conn.query_one(INSPECT, &[&token]).await {
-        Ok(row) => assert_eq!((row.get(0), row.get(1)), (token, "")),
+        Ok(row) => assert_eq!((row.get(0), row.get(1)), (token, expected)),
         Err(error) => {
             let terminated = error.code() == Some(&SqlState::ADMIN_SHUTDOWN);
             assert!(
@@ -109,6 +156,14 @@ async fn borrow(db: &Db, random: &mut Rng) -> bool {
         }
         _ => {}
     }
+    true
+}
+
+async fn borrow_with_failing_scope(db: &Db) -> bool {
+    let conn = db.scope().role("no such role").acquire().await.unwrap();
+    let insert = || conn.batch_execute("insert into undone default values");
+    let (first, second) = tokio::join!(insert(), insert());
+    assert!(first.is_err() && second.is_err() && insert().await.is_err());
     true
 }
 

@@ -13,13 +13,22 @@ impl PgBouncer {
     /// Starts one in transaction mode. `settings` are further lines of its `[pgbouncer]` section,
     /// such as `pool_mode = session` or `default_pool_size = 1`.
     pub fn start(server: &PostgresServer, settings: &[&str]) -> Self {
+        Self::with_connect_query(server, settings, "")
+    }
+
+    /// Like [`start`](Self::start), and has each new server session run `query` first.
+    pub fn with_connect_query(server: &PostgresServer, settings: &[&str], query: &str) -> Self {
+        let query = match query {
+            "" => String::new(),
+            _ => format!("connect_query='{}'", query.replace('\'', "''")),
+        };
         let dir = Scratch::unprivileged();
         dir.write("users", format!("\"{USER}\" \"{PASSWORD}\"\n"));
         let (upstream, settings) = (server.port(), settings.join("\n"));
         let command = move |dir: &Scratch, port: u16| {
             let config = format!(
                 "[databases]\n\
-                 * = host=127.0.0.1 port={upstream}\n\
+                 * = host=127.0.0.1 port={upstream} {query}\n\
                  [pgbouncer]\n\
                  listen_addr = 127.0.0.1\n\
                  listen_port = {port}\n\

@@ -1,0 +1,329 @@
+//! What the tap adds before and after the driver's requests.
+//!
+//! An *exchange* is one request, or a chain of them that share a Sync.
+
+use std::collections::HashSet;
+use std::hash::BuildHasher;
+use std::mem::{replace, take};
+
+use postgres_protocol::message::frontend;
+
+use super::Tap;
+use super::flight::{Flight, Recipient, Task};
+use super::identity::Inspection;
+use super::script::{Script, Sequence};
+use super::wire::{NO_COPY_DATA, frontend_tag};
+use crate::sql::{Class, Outline};
+
+/// The exchange that is being written.
+#[derive(Default)]
+pub(super) struct Exchange {
+    /// How many more of the driver's Syncs to drop.
+    pub syncs_to_drop: usize,
+    /// Whether one was dropped, so that the next request belongs to this exchange.
+    pub is_chained: bool,
+    pub wants_transaction: bool,
+    pub known_types: Option<Vec<u32>>,
+    /// Whether the tap has opened a transaction around it.
+    is_wrapped: bool,
+    /// Of all that it runs.
+    outline: Outline,
+}
+
+impl Exchange {
+    pub fn note_run(&mut self, outline: Outline) {
+        let class = self.outline.class.max(outline.class);
+        self.outline = Outline { class, ..outline };
+    }
+}
+
+/// Decides which resets look for statements that a function made with `PREPARE`.
+///
+/// That takes several times as long as the rest of the reset. So it is done after SQL that is new
+/// to the connection, now and then otherwise, and always once it has found something.
+#[derive(Default)]
+pub(super) struct Audit {
+    known_sql: HashSet<u64>,
+    resets_left: u8,
+    pub has_found: bool,
+}
+
+impl Audit {
+    const KNOWN_SQL_LIMIT: usize = 4096;
+
+    pub fn note_sql(&mut self, sql: &[u8]) {
+        if self.known_sql.len() == Self::KNOWN_SQL_LIMIT {
+            self.known_sql.clear();
+        }
+        if self.known_sql.insert(self.known_sql.hasher().hash_one(sql)) {
+            self.resets_left = 0;
+        }
+    }
+
+    fn take_turn(&mut self) -> bool {
+        let is_due = self.resets_left == 0 || self.has_found;
+        self.resets_left = self.resets_left.wrapping_sub(1);
+        is_due
+    }
+}
+
+impl Tap {
+    /// Writes what goes in front of an exchange whose first message has this tag.
+    pub(super) fn open_exchange(&mut self, tag: u8) {
+        self.write_probe(tag);
+        let (closes, prepare) = (take(&mut self.closes), take(&mut self.script.prepare));
+        self.write(Task::Close, &closes);
+        if prepare.statements > 0 {
+            self.write(Task::Prepare, &prepare);
+            // Parsing takes a snapshot, which must not become that of the borrower's transaction.
+            let task = Task::Reset { is_alone: false };
+            self.run(task, |script| &script.plain_begin);
+            self.run(task, |script| &script.commit);
+        }
+
+        // A ping needs no session of the pooler's, and is no read.
+        let is_ping = tag == frontend_tag::SYNC;
+        if is_ping && (self.is_transaction_pooled || self.loan.only_reads) {
+            return;
+        }
+        let needs_reset = self.is_transaction_pooled && self.resets && self.will_be_idle();
+        let needs_scope = !self.is_transaction_pooled
+            && !self.loan.scope.is_empty()
+            && !replace(&mut self.loan.is_scope_applied, true);
+        let needs_reset = take(&mut self.holds_reset) || needs_reset;
+        if needs_reset || needs_scope {
+            self.write_reset(Task::Reset { is_alone: false }, needs_reset, needs_scope);
+        }
+
+        if self.loan.only_reads {
+            self.begin_read();
+        } else if let Some(sql) = self.loan.begin.take() {
+            self.begin_transaction(&sql, true);
+            self.will_be_in_transaction = Some(true);
+        } else if self.will_be_idle() && (self.has_local_scope() || self.exchange.wants_transaction)
+        {
+            self.begin_transaction("BEGIN", false);
+            self.exchange.is_wrapped = true;
+        }
+    }
+
+    pub(super) fn will_be_idle(&self) -> bool {
+        self.will_be_in_transaction == Some(false)
+    }
+
+    fn write_probe(&mut self, tag: u8) {
+        // Without resets none is held, and nothing tells a busy connection from an idle one.
+        let has_rested = self.resets && !self.holds_reset;
+        let only_prepares = tag == frontend_tag::PARSE && self.exchange.syncs_to_drop == 0;
+        if take(&mut self.may_probe) && self.in_flight.is_empty() && (has_rested || only_prepares) {
+            frontend::close(b'P', "", &mut self.to_server).expect("the name is empty");
+            frontend::flush(&mut self.to_server);
+            self.expect(Task::Probe, 1);
+            self.waits += 1;
+        }
+    }
+
+    fn begin_transaction(&mut self, sql: &str, is_deferred: bool) {
+        self.script.write_begin(sql, &mut self.to_server);
+        self.expect(Task::Begin { is_deferred }, 1);
+        if self.has_local_scope() {
+            self.write_scope(true);
+        }
+    }
+
+    /// The rollback of one read leads the messages of the next. Before the Sync, an error in the
+    /// read would skip it.
+    fn begin_read(&mut self) {
+        let follows_read = replace(&mut self.is_read_open, true);
+        if follows_read {
+            self.run(Task::Read, |script| &script.end_read);
+        }
+        self.run(Task::Read, |script| &script.begin_read);
+        if follows_read {
+            self.run(Task::Read, |script| &script.after_read);
+        }
+        if self.has_local_scope() {
+            self.write_scope(true);
+        }
+        self.is_dirty = true;
+        self.will_be_in_transaction = Some(true);
+    }
+
+    /// Writes one transaction that cleans the session, applies the loan's scope, or does both.
+    /// Sent after that transaction, the scope would be undone by an error in the first request.
+    fn write_reset(&mut self, task: Task, cleans: bool, applies_scope: bool) {
+        if cleans && take(&mut self.is_read_open) {
+            self.write_rollback(task);
+        }
+        let replaced_values = take(&mut self.replaced_values);
+        if !(cleans && self.resets || applies_scope || !replaced_values.is_empty()) {
+            return;
+        }
+        self.run(task, |script| &script.begin);
+        if cleans && self.resets {
+            self.run(task, |script| &script.reset);
+            // A pooler's session is audited when it is given up, not when it is taken.
+            let takes_session =
+                self.is_transaction_pooled && task == Task::Reset { is_alone: false };
+            if !takes_session && self.audit.take_turn() {
+                self.run(task, |script| &script.audit);
+            }
+            self.run(task, |script| &script.login_values);
+        }
+        let values = replaced_values.iter().rev();
+        let restore = self
+            .script
+            .set(values.map(|(name, it)| (name, it.as_ref())), false);
+        self.write(task, &restore);
+        if applies_scope {
+            self.write_scope(false);
+            self.is_dirty = true;
+        }
+        self.run(task, |script| &script.commit);
+    }
+
+    fn write_rollback(&mut self, task: Task) {
+        self.run(task, |script| &script.rollback);
+        self.will_be_in_transaction = Some(false);
+    }
+
+    fn write_scope(&mut self, is_local: bool) {
+        let values = self
+            .loan
+            .scope
+            .iter()
+            .map(|(name, value)| (name, Some(value)));
+        let sequence = self.script.set(values, is_local);
+        self.write(Task::Scope, &sequence);
+    }
+
+    pub(super) fn send_reset_alone(&mut self) {
+        let task = Task::Reset { is_alone: true };
+        if take(&mut self.seen.in_transaction) {
+            self.write_rollback(task);
+        }
+        self.holds_reset = false;
+        self.write_reset(task, true, false);
+        self.sync(Recipient::Tap);
+    }
+
+    /// Writes the end of an exchange. A simple query needs no Sync.
+    pub(super) fn close_exchange(&mut self, is_simple: bool) {
+        let Exchange {
+            outline,
+            is_wrapped,
+            ..
+        } = take(&mut self.exchange);
+        if self.loan.only_reads {
+            return self.end_request(is_simple, Recipient::Driver(Inspection::Needless));
+        }
+        self.will_be_in_transaction = match outline.class {
+            Class::End => Some(false),
+            Class::Begin | Class::Control => None,
+            _ => self.will_be_in_transaction,
+        };
+        let inspection = self.plan_inspection(outline.class, is_simple, is_wrapped);
+        let temp = usize::from(self.identity.has_temp_schema);
+        let driver = Recipient::Driver(inspection);
+        if let Inspection::Inline | Inspection::BeforeCommit = inspection {
+            let task = Task::Inspect {
+                shares_transaction: true,
+            };
+            self.run(task, |script| &script.inspect_inline[temp]);
+        }
+        let follower = match inspection {
+            Inspection::Select { in_transaction } | Inspection::Show { in_transaction } => {
+                Some(in_transaction)
+            }
+            _ => None,
+        };
+        let ends_idle = self.will_be_idle() || outline.ends_transaction;
+        // After a COPY, PgBouncer loses count of the requests, and would drop the reset's replies.
+        let cleans_up = self.is_transaction_pooled
+            && self.resets
+            && ends_idle
+            && outline.class > Class::Inert
+            && !outline.has_copy;
+        let first = if is_wrapped || follower.is_some() {
+            Recipient::Postponed
+        } else {
+            driver
+        };
+        self.end_request(is_simple, first);
+        if is_simple && is_wrapped && outline.has_copy {
+            // A COPY FROM STDIN in the query would take what follows for its data.
+            self.to_server.extend_from_slice(NO_COPY_DATA);
+        }
+        if is_wrapped {
+            // This lies beyond the Sync, so it also ends a transaction that has failed.
+            self.run(Task::Commit, |script| &script.commit);
+            self.sync(if follower.is_some() {
+                Recipient::Postponed
+            } else {
+                driver
+            });
+        }
+        if let Some(shares_transaction) = follower {
+            self.run(
+                Task::Inspect { shares_transaction },
+                |script| match inspection {
+                    Inspection::Show { .. } => &script.show,
+                    _ if shares_transaction => &script.inspect_in_transaction[temp],
+                    _ => &script.inspect_when_idle[temp],
+                },
+            );
+            self.in_flight.push_back(Flight::Ready(driver));
+        }
+        if cleans_up {
+            // PgBouncer keeps a client on its session until it has answered all that was sent.
+            self.write_reset(Task::CleanUp, true, false);
+            self.sync(Recipient::Tap);
+        }
+    }
+
+    fn plan_inspection(&self, class: Class, is_simple: bool, is_wrapped: bool) -> Inspection {
+        let is_reset_next = match self.is_transaction_pooled {
+            true => self.loan.is_in_last_call || self.will_be_idle(),
+            false => self.loan.is_in_last_call && self.resets,
+        };
+        // A wrapped request ends in a commit of its own, so nothing can go before its Sync.
+        match self
+            .identity
+            .plan(class, is_simple || is_wrapped, self.will_be_in_transaction)
+        {
+            Inspection::Needless => Inspection::Needless,
+            _ if is_reset_next || self.seen.tainted => Inspection::Skipped,
+            inspection => inspection,
+        }
+    }
+
+    fn end_request(&mut self, is_simple: bool, recipient: Recipient) {
+        match is_simple {
+            true => self.in_flight.push_back(Flight::Ready(recipient)),
+            false => self.sync(recipient),
+        }
+    }
+
+    fn sync(&mut self, recipient: Recipient) {
+        frontend::sync(&mut self.to_server);
+        self.in_flight.push_back(Flight::Ready(recipient));
+    }
+
+    fn run(&mut self, task: Task, choose: impl FnOnce(&Script) -> &Sequence) {
+        let sequence = choose(&self.script);
+        self.to_server.extend_from_slice(&sequence.bytes);
+        self.expect(task, sequence.statements);
+    }
+
+    fn write(&mut self, task: Task, sequence: &Sequence) {
+        self.to_server.extend_from_slice(&sequence.bytes);
+        self.expect(task, sequence.statements);
+    }
+
+    fn expect(&mut self, task: Task, replies_left: usize) {
+        if replies_left > 0 {
+            self.fences += usize::from(task.is_fence());
+            self.in_flight.push_back(Flight::Own { task, replies_left });
+        }
+    }
+}
