@@ -9,9 +9,10 @@ use futures_channel::oneshot;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::control::Control;
-use crate::crew::{Crew, Lane};
-use crate::vigil::watch_for;
+use crate::queue::SerialQueue;
+use crate::spin;
 use crate::{Error, Session, Site};
+use pool_core::adapter::WorkerPool;
 
 /// A connection to a SQLite database, which a loan derefs to and a `setup` hook gets. Its
 /// statements are those of [`Query`](crate::Query).
@@ -22,16 +23,16 @@ pub struct Connection {
     /// Each job holds a reference, so the only one is proof that none is left.
     session: Arc<Mutex<Session>>,
     pub(crate) control: Arc<Control>,
-    lane: Lane,
+    queue: SerialQueue,
     calls: AtomicU64,
 }
 
 impl Connection {
-    pub(crate) fn new(session: Session, crew: Arc<Crew>) -> Self {
+    pub(crate) fn new(session: Session, workers: Arc<WorkerPool>) -> Self {
         Self {
             control: Arc::clone(&session.control),
             session: Arc::new(Mutex::new(session)),
-            lane: Lane::new(crew),
+            queue: SerialQueue::new(workers),
             calls: AtomicU64::new(0),
         }
     }
@@ -62,7 +63,7 @@ impl Connection {
     pub(crate) fn come_to_rest(&mut self) -> &mut Session {
         if self.at_rest().is_none() {
             let (done, all_done) = mpsc::channel::<()>();
-            let _ = self.lane.post(move || drop(done));
+            let _ = self.queue.push(move || drop(done));
             let _ = all_done.recv();
         }
         self.at_rest().expect("only jobs share the session")
@@ -90,8 +91,8 @@ impl Connection {
             answer,
         };
         let shared = Arc::clone(&self.session);
-        self.lane
-            .post(move || {
+        self.queue
+            .push(move || {
                 let mut session = shared.lock();
                 session.control.set_running(Some(number));
                 let outcome = (!reply.is_canceled())
@@ -103,14 +104,16 @@ impl Connection {
                 outcome.map(|outcome| reply.send(outcome));
             })
             .map_err(Error::other)?;
-        let outcome = watch_for(&mut pending.answer).await.map_err(Error::other)?;
+        let outcome = spin::for_reply(&mut pending.answer)
+            .await
+            .map_err(Error::other)?;
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// Makes a next call, without waiting for it.
     pub(crate) fn nudge(&self, site: Site) {
         let session = Arc::clone(&self.session);
-        let _ = (self.lane).post(move || drop(session.lock().call(site, |_| Ok(()))));
+        let _ = (self.queue).push(move || drop(session.lock().call(site, |_| Ok(()))));
     }
 }
 

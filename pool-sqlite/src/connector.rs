@@ -11,10 +11,10 @@ use pool_core::{ConfigError, Lend, Returned, Settings};
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::config::Mode;
-use crate::crew::Crew;
 use crate::wal::{self, Checkpoints};
 use crate::writers::Writers;
 use crate::{Connection, Error, Session, Sqlite, baseline, pragma, url};
+use pool_core::adapter::WorkerPool;
 
 /// What the connections of one pool share.
 pub(crate) struct Database {
@@ -25,7 +25,7 @@ pub(crate) struct Database {
     pub reset: bool,
     pub checkpoints: Arc<Checkpoints>,
     pub writers: Arc<Writers>,
-    crew: Arc<Crew>,
+    workers: Arc<WorkerPool>,
     /// A database in memory vanishes with its last connection, so this one is never lent or closed.
     keeper: Mutex<Option<rusqlite::Connection>>,
 }
@@ -47,7 +47,7 @@ impl Lend for Sqlite {
             reset: settings.reset,
             checkpoints: Arc::default(),
             writers: Arc::new(Writers::new(settings)?),
-            crew: Arc::default(),
+            workers: Arc::default(),
             keeper: Mutex::default(),
         }));
         Ok(())
@@ -88,7 +88,7 @@ impl Connector for Sqlite {
         let database = self.database()?;
         let opened = self.open(database);
         let session = opened.map_err(|error| Error::opening(self.name(), error))?;
-        Ok(Connection::new(session, Arc::clone(&database.crew)))
+        Ok(Connection::new(session, Arc::clone(&database.workers)))
     }
 
     fn abort_work(&self, connection: &mut Connection) -> Result<(), Error> {

@@ -26,15 +26,15 @@ mod config;
 mod connection;
 mod connector;
 mod control;
-mod crew;
 mod error;
 mod outcome;
 mod pragma;
 mod query;
+mod queue;
 mod session;
+mod spin;
 mod transaction;
 mod url;
-mod vigil;
 mod wal;
 mod writers;
 

@@ -5,6 +5,8 @@
 //! each write that leaves the log over `journal_size_limit` asks every connection to try a
 //! checkpoint when it is next returned. The attempt of the last reader succeeds.
 
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -78,6 +80,9 @@ impl Wal {
     fn is_too_large(&self) -> bool {
         // A smaller limit would cost a checkpoint for every write.
         let limit = self.size_limit.max(4096 * AUTOCHECKPOINT as u64 * 2);
-        (self.path.metadata()).is_ok_and(|file| file.len() > limit)
+        // `metadata` would read the timestamps too. Linux then updates them at the next write, which
+        // makes that commit's sync half as slow again.
+        let size = File::open(&self.path).and_then(|mut file| file.seek(SeekFrom::End(0)));
+        size.is_ok_and(|size| size > limit)
     }
 }
