@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mongodb::options::{ClientOptions, ConnectionString, Credential, HostInfo, ServerAddress};
-use pool_core::adapter::{Secret, refuse_pool_option};
+use pool_core::adapter::{Secret, refuse_pool_option, unquote};
 use pool_core::{ConfigError, Limits};
 
 use crate::connector::PoolState;
@@ -217,7 +217,7 @@ impl FromStr for MongoDb {
     type Err = ConfigError;
 
     fn from_str(url: &str) -> Result<Self, ConfigError> {
-        let Some((scheme, rest)) = url.trim().split_once("://") else {
+        let Some((scheme, rest)) = unquote(url).split_once("://") else {
             return Err(ConfigError::new(
                 "a MongoDB URL starts with `mongodb://` or `mongodb+srv://`",
             ));

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 use pool_core::ConfigError;
-use pool_core::adapter::refuse_pool_option;
+use pool_core::adapter::{refuse_pool_option, unquote};
 
 use crate::Sqlite;
 use crate::config::Mode;
@@ -21,7 +21,7 @@ impl FromStr for Sqlite {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        let text = text.trim();
+        let text = unquote(text);
         if text.len() > MAX_URL {
             return refuse(&format!("a SQLite URL or path has at most {MAX_URL} bytes"));
         }
@@ -192,6 +192,8 @@ mod tests {
             (" data/100%25?.db\r\n", "data/100%25?.db"),
             (r"C:\data\app.db", r"C:\data\app.db"),
             ("./at=12:00.db", "./at=12:00.db"),
+            ("\"app.db\"", "app.db"),
+            (" 'sqlite://app.db?mode=rw'\r\n", "app.db"),
             ("sqlite:app.db", "app.db"),
             ("SQLite://data/app.db", "data/app.db"),
             ("sqlite3:///var/my%20app.db?mode=rwc", "/var/my app.db"),
@@ -249,7 +251,7 @@ mod tests {
                 "Data Source=/var/app.db;Password=hunter2",
                 "not a SQLite URL",
             ),
-            ("\"app.db\"", "write `./`"),
+            ("\"app.db", "write `./`"),
             (":memory", "not a SQLite URL"),
             ("app.db?mode=ro", "write `sqlite:`"),
             ("file://app.db", "absolute path"),

@@ -15,6 +15,8 @@ fn a_url_is_read_as_people_type_it() {
     let server: MongoDb = " MongoDB://a,b:1/shop?w=majority\r\n".parse().unwrap();
     let expected = r#"MongoDb { hosts: "a:27017,b:1", database: Some("shop"), .. }"#;
     assert_eq!(format!("{server:?}"), expected);
+    let quoted: MongoDb = "\"mongodb://a,b:1/shop\"\n".parse().unwrap();
+    assert_eq!(format!("{quoted:?}"), expected);
     assert!(refusal("localhost:27017").contains("starts with `mongodb://`"));
     assert!(refusal("postgres://localhost").contains("scheme"));
 }
