@@ -96,5 +96,5 @@ pub mod prelude {
     pub use pool_postgres::{PostgresPool as _, Query as _, ScopeExt as _};
     pub use pool_sql::{PoolExt as _, Transact as _};
     #[cfg(feature = "sqlite")]
-    pub use pool_sqlite::{PoolExt as _, Query as _};
+    pub use pool_sqlite::{Query as _, SqlitePool as _};
 }

@@ -90,11 +90,4 @@ impl fmt::Debug for Sqlite {
     }
 }
 
-/// A derived configuration is `AsRef` of its connector, so this lets one bound cover both.
-impl AsRef<Self> for Sqlite {
-    fn as_ref(&self) -> &Self {
-        self
-    }
-}
-
 pool_core::deserialize_from_str!(Sqlite, "a SQLite URL or path");

@@ -1,119 +1,185 @@
-//! What a pool lends: a session, and the way to the threads that run its async calls.
+//! What a pool lends: a session, and the queue that runs its async calls.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::time::Instant;
+use std::{fmt, io};
 
 use futures_channel::oneshot;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use pool_core::block_on;
+use pool_sql::{AnyLoan, AnyPool, Command, Dialect, Request, State, Status, Step};
 
-use crate::control::Control;
+use crate::connector::Database;
+use crate::control::{Call, Control};
 use crate::queue::SerialQueue;
-use crate::spin;
-use crate::{Error, Session, Site};
-use pool_core::adapter::WorkerPool;
+use crate::{Error, Session, Site, Sqlite, spin};
 
-/// A connection to a SQLite database, which a loan derefs to and a `setup` hook gets. Its
-/// statements are those of [`Query`](crate::Query).
+/// A connection to a SQLite database. A loan derefs to it, and a hook is given one. Its statements
+/// are those of [`Query`](crate::Query).
 ///
-/// Async calls run in order on threads of the pool's, which start on need. So they need
-/// no particular runtime, and never hold one up.
+/// Async calls run in order on the pool's own threads. So they need no particular runtime, and
+/// never block one.
 pub struct Connection {
-    /// Each job holds a reference, so the only one is proof that none is left.
+    /// Each job holds a clone, so a count of one shows that no job is queued or running.
     session: Arc<Mutex<Session>>,
-    pub(crate) control: Arc<Control>,
+    control: Arc<Control>,
     queue: SerialQueue,
-    calls: AtomicU64,
+    next_number: AtomicU64,
+    pub(crate) state: State,
 }
 
+/// A job's result, or its panic.
+type Reply<T> = std::thread::Result<Result<T, Error>>;
+
 impl Connection {
-    pub(crate) fn new(session: Session, workers: Arc<WorkerPool>) -> Self {
+    pub(crate) fn new(session: Session, database: &Database) -> Self {
         Self {
             control: Arc::clone(&session.control),
             session: Arc::new(Mutex::new(session)),
-            queue: SerialQueue::new(workers),
-            calls: AtomicU64::new(0),
+            queue: SerialQueue::new(Arc::clone(&database.workers)),
+            next_number: AtomicU64::new(0),
+            state: State::new(&database.settings),
         }
     }
 
-    #[inline]
-    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, Session>> {
-        self.session.try_lock()
+    fn has_jobs(&self) -> bool {
+        Arc::strong_count(&self.session) > 1
     }
 
-    #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Session> {
-        self.try_lock().unwrap_or_else(|| {
-            assert!(
-                !self.control.is_entered_here(),
-                "a closure called the loan or transaction that runs it; use the closure's argument"
-            );
-            self.session.lock()
-        })
+    /// Looks at the session, unless a call is queued or under way.
+    pub(crate) fn peek<T>(&self, look: impl FnOnce(&Session) -> T) -> Option<T> {
+        let session = self.session.try_lock().filter(|_| !self.has_jobs())?;
+        Some(look(&session))
     }
 
-    /// The session, unless a job for it is queued or under way.
-    #[inline]
-    pub(crate) fn at_rest(&mut self) -> Option<&mut Session> {
+    /// The session, unless a job is queued or under way.
+    pub(crate) fn idle_session(&mut self) -> Option<&mut Session> {
         Arc::get_mut(&mut self.session).map(Mutex::get_mut)
     }
 
-    /// Waits for the jobs that are left.
-    pub(crate) fn come_to_rest(&mut self) -> &mut Session {
-        if self.at_rest().is_none() {
-            let (done, all_done) = mpsc::channel::<()>();
-            let _ = self.queue.push(move || drop(done));
-            let _ = all_done.recv();
-        }
-        self.at_rest().expect("only jobs share the session")
+    /// Waits for the jobs that are left, and returns the session.
+    pub(crate) fn wait_until_idle(&mut self) -> &mut Session {
+        self.wait_for_jobs();
+        self.idle_session().expect("only jobs share the session")
     }
 
-    #[inline]
-    pub(crate) fn call_blocking<T>(
+    fn wait_for_jobs(&self) {
+        if self.has_jobs() {
+            let (done, all_done) = oneshot::channel::<()>();
+            let _ = self.queue.push(move || drop(done));
+            let _ = block_on(all_done);
+        }
+    }
+
+    /// Runs `work` on this thread, after the async calls that were made before it.
+    pub(crate) fn call_in_place<T>(
         &self,
         site: Site,
+        deadline: Option<Instant>,
         work: impl FnOnce(&mut Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.lock().call(site, work)
+        assert!(
+            !self.control.is_current(),
+            "a closure called the loan or transaction that runs it; use the closure's argument"
+        );
+        self.wait_for_jobs();
+        let control = Arc::clone(&self.control);
+        (self.session.lock()).call(
+            Call {
+                control,
+                site,
+                deadline,
+            },
+            work,
+        )
     }
 
-    pub(crate) async fn call<T: Send + 'static>(
+    /// Queues `work` for a worker. If the result is dropped, a cancellable call is stopped or
+    /// skipped, and any other runs regardless.
+    pub(crate) fn call_on_worker<T: Send + 'static>(
         &self,
         site: Site,
+        is_cancellable: bool,
         work: impl FnOnce(&mut Session) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Error> {
-        let number = self.calls.fetch_add(1, Relaxed);
-        let (reply, answer) = oneshot::channel();
-        let mut pending = Pending {
-            control: &self.control,
+    ) -> io::Result<Pending<'_, T>> {
+        let number = self.next_number.fetch_add(1, Relaxed);
+        let (sender, reply) = oneshot::channel();
+        let (shared, control) = (Arc::clone(&self.session), Arc::clone(&self.control));
+        self.queue.push(move || {
+            let mut session = shared.lock();
+            control.set_running(is_cancellable.then_some(number));
+            let call = Call {
+                control,
+                site,
+                deadline: None,
+            };
+            let reply = (!is_cancellable || !sender.is_canceled())
+                .then(|| catch_unwind(AssertUnwindSafe(|| session.call(call, work))));
+            session.control.set_running(None);
+            // The session is released first, so that the caller can return an idle connection.
+            drop(session);
+            drop(shared);
+            reply.map(|reply| sender.send(reply));
+        })?;
+        let control = &self.control;
+        Ok(Pending {
+            control,
             number,
-            answer,
-        };
-        let shared = Arc::clone(&self.session);
-        self.queue
-            .push(move || {
-                let mut session = shared.lock();
-                session.control.set_running(Some(number));
-                let outcome = (!reply.is_canceled())
-                    .then(|| catch_unwind(AssertUnwindSafe(|| session.call(site, work))));
-                session.control.set_running(None);
-                // Before the reply, so that the caller's loan goes back at rest.
-                drop(session);
-                drop(shared);
-                outcome.map(|outcome| reply.send(outcome));
-            })
-            .map_err(Error::other)?;
-        let outcome = spin::for_reply(&mut pending.answer)
-            .await
-            .map_err(Error::other)?;
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+            reply,
+        })
+    }
+}
+
+impl pool_sql::Session for Connection {
+    type Error = Error;
+
+    const SYSTEM: &'static str = "sqlite";
+    const DIALECT: Dialect = Dialect::Sqlite;
+
+    fn state(&self) -> &State {
+        &self.state
     }
 
-    /// Makes a next call, without waiting for it.
-    pub(crate) fn nudge(&self, site: Site) {
-        let session = Arc::clone(&self.session);
-        let _ = (self.queue).push(move || drop(session.lock().call(site, |_| Ok(()))));
+    fn status(&self) -> Status {
+        self.peek(Session::status).unwrap_or(Status::Unknown)
+    }
+
+    fn send(&self, command: Command) -> impl Future<Output = Result<(), Error>> + Send {
+        let (request, level) = (command.request, command.depth - 1);
+        let work = move |session: &mut Session| match command.step {
+            Step::Begin(modes) => session.begin(level, modes.read_only),
+            Step::Commit => session.commit(level),
+            Step::Rollback => session.roll_back(level),
+        };
+        // Only a `Begin` can be given up. The others must run even if no thread can be started.
+        let is_begin = matches!(command.step, Step::Begin(_));
+        let queued = (!request.blocking || self.has_jobs())
+            .then(|| self.call_on_worker(request.site, is_begin, work));
+        let started = match queued {
+            Some(Ok(pending)) => Ok(pending),
+            Some(Err(error)) if is_begin => Err(Err(Error::other(error))),
+            _ => Err(self.call_in_place(request.site, None, work)),
+        };
+        async {
+            match started {
+                Ok(pending) => pending.finish().await,
+                Err(finished) => finished,
+            }
+        }
+    }
+
+    async fn borrow(pool: &dyn AnyPool<Self>, request: Request) -> Result<AnyLoan<Self>, Error> {
+        let connector = (pool.connector().downcast_ref::<Sqlite>()).filter(|_| request.writes);
+        let Some(connector) = connector else {
+            return Ok(pool.borrow(request.site).await?);
+        };
+        let write_lock = &connector.database()?.write_lock;
+        let wait = write_lock.start_wait(pool.timeout());
+        let loan = (pool.borrow_behind(&write_lock.writer_queue, request.site)).await?;
+        loan.control.set_wait(Some(wait));
+        Ok(loan)
     }
 }
 
@@ -123,17 +189,26 @@ impl fmt::Debug for Connection {
     }
 }
 
-/// Cancels an async call that is dropped before its answer.
-struct Pending<'a, T> {
+/// A call that was queued for a worker. Dropping this cancels the call.
+pub(crate) struct Pending<'a, T> {
     control: &'a Control,
     number: u64,
-    answer: oneshot::Receiver<T>,
+    reply: oneshot::Receiver<Reply<T>>,
+}
+
+impl<T> Pending<'_, T> {
+    pub async fn finish(mut self) -> Result<T, Error> {
+        let reply = spin::for_reply(&mut self.reply)
+            .await
+            .map_err(Error::other)?;
+        reply.unwrap_or_else(|panic| resume_unwind(panic))
+    }
 }
 
 impl<T> Drop for Pending<'_, T> {
     fn drop(&mut self) {
-        // In this order, the job either sees the first before it starts, or is reached by the second.
-        self.answer.close();
+        // The job either sees the closed channel before it starts, or is reached by the cancel.
+        self.reply.close();
         self.control.cancel(self.number);
     }
 }

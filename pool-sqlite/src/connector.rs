@@ -6,28 +6,27 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use pool_core::adapter::WorkerPool;
 use pool_core::blocking::Connector;
 use pool_core::{ConfigError, Lend, Returned, Settings};
 use rusqlite::{ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::config::Mode;
-use crate::wal::{self, Checkpoints};
-use crate::writers::Writers;
-use crate::{Connection, Error, Session, Sqlite, baseline, pragma, url};
-use pool_core::adapter::WorkerPool;
+use crate::session::{Checkpoints, WAL_SIZE_LIMIT, attach_scratch};
+use crate::write_lock::WriteLock;
+use crate::{Connection, Error, Session, Sqlite, pragma, url};
 
 /// What the connections of one pool share.
 pub(crate) struct Database {
     /// What SQLite is told to open.
     uri: PathBuf,
     mode: Mode,
-    pub in_memory: bool,
-    pub reset: bool,
+    pub settings: Settings,
+    pub write_lock: Arc<WriteLock>,
+    pub workers: Arc<WorkerPool>,
     pub checkpoints: Arc<Checkpoints>,
-    pub writers: Arc<Writers>,
-    workers: Arc<WorkerPool>,
     /// A database in memory vanishes with its last connection, so this one is never lent or closed.
-    keeper: Mutex<Option<rusqlite::Connection>>,
+    keep_alive: Mutex<Option<rusqlite::Connection>>,
 }
 
 impl Lend for Sqlite {
@@ -43,30 +42,30 @@ impl Lend for Sqlite {
         self.database = Some(Arc::new(Database {
             uri: self.uri()?,
             mode: if read_only { Mode::ReadOnly } else { self.mode },
-            in_memory: self.path.is_none(),
-            reset: settings.reset,
-            checkpoints: Arc::default(),
-            writers: Arc::new(Writers::new(settings)?),
+            settings: settings.clone(),
+            write_lock: Arc::new(WriteLock::new(settings)),
             workers: Arc::default(),
-            keeper: Mutex::default(),
+            checkpoints: Arc::default(),
+            keep_alive: Mutex::default(),
         }));
         Ok(())
     }
 
     fn on_ready(&self, connection: &mut Connection) {
         if let Ok(database) = self.database() {
-            connection.lock().take_baseline(&database.checkpoints);
+            connection
+                .wait_until_idle()
+                .take_baseline(&database.checkpoints);
         }
     }
 
-    #[inline]
     fn in_transaction(&self, connection: &Connection) -> bool {
-        (connection.try_lock()).is_some_and(|session| session.is_left_in_transaction())
+        connection.peek(Session::is_in_transaction) == Some(true)
     }
 
-    #[inline]
     fn on_return(&self, connection: &mut Connection) -> Returned {
-        (connection.at_rest()).map_or(Returned::NeedsReset, Session::on_return)
+        connection.state.end_loan();
+        (connection.idle_session()).map_or(Returned::NeedsReset, Session::on_return)
     }
 
     fn is_permanent(&self, error: &Error) -> bool {
@@ -87,20 +86,20 @@ impl Connector for Sqlite {
     fn connect(&self) -> Result<Connection, Error> {
         let database = self.database()?;
         let opened = self.open(database);
-        let session = opened.map_err(|error| Error::opening(self.name(), error))?;
-        Ok(Connection::new(session, Arc::clone(&database.workers)))
+        let session = opened.map_err(|error| Error::opening(self.name().into(), error))?;
+        Ok(Connection::new(session, database))
     }
 
     fn abort_work(&self, connection: &mut Connection) -> Result<(), Error> {
-        Ok(connection.come_to_rest().end_transaction()?)
+        Ok(connection.wait_until_idle().end_transaction()?)
     }
 
     fn reset(&self, connection: &mut Connection) -> Result<(), Error> {
-        connection.come_to_rest().reset()
+        connection.wait_until_idle().reset()
     }
 
     fn close(&self, mut connection: Connection) {
-        connection.come_to_rest();
+        connection.wait_until_idle();
     }
 }
 
@@ -150,9 +149,9 @@ impl Sqlite {
 
         let mut driver = open()?;
         if self.path.is_none()
-            && let keeper @ None = &mut *database.keeper.lock()
+            && let keep_alive @ None = &mut *database.keep_alive.lock()
         {
-            *keeper = Some(open()?);
+            *keep_alive = Some(open()?);
         }
         for (name, value) in &self.pragmas {
             pragma::set_checked(&driver, name, value)?;
@@ -165,19 +164,18 @@ impl Sqlite {
         };
         set_default("foreign_keys", "on")?;
         if database.mode != Mode::ReadOnly {
-            if !database.in_memory {
+            if self.path.is_some() {
                 set_default("journal_mode", "wal")?;
-                set_default("journal_size_limit", wal::SIZE_LIMIT)?;
+                set_default("journal_size_limit", WAL_SIZE_LIMIT)?;
             }
             let query_only: bool =
                 driver.pragma_query_value(None, "query_only", |row| row.get(0))?;
-            if database.reset && !query_only {
-                baseline::attach_scratch(&driver)?;
+            if database.settings.reset && !query_only {
+                attach_scratch(&driver)?;
             }
             // A deferred transaction that reads and then writes fails at once if another wrote.
             driver.set_transaction_behavior(TransactionBehavior::Immediate);
         }
-        let busy_timeout = (self.pragmas.iter()).any(|(name, _)| name == "busy_timeout");
-        Session::new(driver, database, busy_timeout)
+        Session::new(driver, self, database)
     }
 }

@@ -1,23 +1,24 @@
-//! The part of a connection that is reached while a call has it locked: by the caller who cancels,
-//! and by SQLite's callbacks.
+//! Stopping a call that is under way, and making it wait for the write lock.
+//!
+//! This is the part of a connection that is used while a call has the session locked: by a caller
+//! who cancels, and by SQLite's callbacks.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::mem::ManuallyDrop;
-use std::panic::Location;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures_lite::future::or;
 use parking_lot::Mutex;
+use pool_core::adapter::Permit;
 use pool_core::block_on;
 use rusqlite::{InterruptHandle, ffi};
 
 use crate::error::failure;
-use crate::writers::{Turn, Writers};
+use crate::write_lock::{Wait, WriteLock};
 use crate::{Error, Site};
 
 thread_local! {
@@ -26,99 +27,126 @@ thread_local! {
     ///
     /// It is empty between calls, so it needs no destructor. Without one it stays usable while the
     /// destructors of other thread-locals run.
-    static CURRENT: ManuallyDrop<RefCell<Option<(Arc<Control>, Site)>>> =
+    static CURRENT: ManuallyDrop<RefCell<Option<Call>>> =
         const { ManuallyDrop::new(RefCell::new(None)) };
 }
 
+/// One call on a connection.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub control: Arc<Control>,
+    pub site: Site,
+    /// When a scope's timeout ends a blocking call. An async call is cancelled instead.
+    pub deadline: Option<Instant>,
+}
+
 pub(crate) struct Control {
-    pub writers: Arc<Writers>,
+    write_lock: Arc<WriteLock>,
     interrupt: InterruptHandle,
-    /// An interrupt reaches only a statement under way. This stops the later ones of that call.
+    /// An interrupt reaches only the statement under way. This flag stops the call's later ones.
     cancelled: AtomicBool,
-    /// The outermost transaction that was dropped and is not yet rolled back, or `usize::MAX`.
-    abandoned: AtomicUsize,
-    /// Whether the journal is a write-ahead log. Until this is set, after `setup`, nothing queues:
-    /// a `create table if not exists` there would keep a new reader waiting behind a long write.
-    is_wal: OnceLock<bool>,
-    /// Whether `state.turn` is there, to spare reads the lock.
-    has_turn: AtomicBool,
-    /// The microseconds that the next write has already waited.
-    waited: AtomicU64,
+    /// Whether the journal is a write-ahead log. It is set after `setup`, and until then nothing
+    /// takes the write lock. Otherwise a `create table if not exists` in `setup` would keep a new
+    /// reader waiting behind a long write.
+    pub is_wal: OnceLock<bool>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    turn: Option<Turn>,
+    permit: Option<Permit>,
     /// The number of the async call under way.
     running: Option<u64>,
-    /// Wakes that call from its wait for the turn.
+    /// Wakes that call from its wait for the write lock.
     waker: Option<Waker>,
-    locked_out_since: Option<Instant>,
+    /// The wait of the next or the current statement, if it has begun already.
+    statement_wait: Option<Wait>,
+    /// The wait that SQLite's busy handler is in.
+    busy_wait: Option<Wait>,
+}
+
+/// Runs `work` with `call` as this thread's current call. With `None`, nothing can cancel it.
+pub(crate) fn with_current<T>(call: Option<Call>, work: impl FnOnce() -> T) -> T {
+    /// Puts back the outer call, which is on another connection, even after a panic.
+    struct Restore(Option<Call>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            CURRENT.with(|current| current.replace(self.0.take()));
+        }
+    }
+    let _outer = Restore(CURRENT.with(|current| current.replace(call)));
+    work()
+}
+
+fn current() -> Option<Call> {
+    CURRENT.with(|current| current.borrow().clone())
+}
+
+/// Whether this thread's current call was cancelled, or is past its deadline.
+pub(crate) fn is_cancelled() -> bool {
+    let is_over = |call: &Call| {
+        call.control.cancelled.load(Relaxed) || call.deadline.is_some_and(|it| it <= Instant::now())
+    };
+    CURRENT.with(|current| current.borrow().as_ref().is_some_and(is_over))
+}
+
+pub(crate) fn refuse_if_cancelled() -> Result<(), Error> {
+    if is_cancelled() {
+        return Err(failure(ffi::SQLITE_INTERRUPT, "the call was cancelled").into());
+    }
+    Ok(())
+}
+
+/// SQLite's busy handler, which says whether to try for SQLite's own lock again.
+///
+/// A statement that went straight to the driver joins the queue for the write lock here. One that
+/// has the write lock is kept out by someone who does not take it, such as another process, and can
+/// only poll.
+pub(crate) fn on_busy(attempts: i32) -> bool {
+    let Some(Call { control, .. }) = current() else {
+        return false;
+    };
+    let mut state = control.state.lock();
+    if attempts == 0 {
+        state.busy_wait = state.statement_wait.take();
+    }
+    let wait = *(state.busy_wait).get_or_insert_with(|| control.write_lock.start_wait(None));
+    drop(state);
+    // With any other journal, this may be a commit for which the holder of the lock is waiting.
+    if control.is_wal.get() == Some(&true) && !control.has_write_lock() {
+        return control.lock_within(wait).is_ok();
+    }
+    std::thread::sleep(Duration::from_millis(1));
+    !is_cancelled() && !wait.time_left().is_zero()
 }
 
 impl Control {
-    pub fn install(
-        driver: &mut rusqlite::Connection,
-        writers: Arc<Writers>,
-    ) -> rusqlite::Result<Arc<Self>> {
-        let control = Arc::new(Self {
-            writers,
-            interrupt: driver.get_interrupt_handle(),
+    pub fn new(interrupt: InterruptHandle, write_lock: Arc<WriteLock>) -> Self {
+        Self {
+            write_lock,
+            interrupt,
             cancelled: AtomicBool::new(false),
-            abandoned: AtomicUsize::new(usize::MAX),
             is_wal: OnceLock::new(),
-            has_turn: AtomicBool::new(false),
-            waited: AtomicU64::new(0),
             state: Mutex::default(),
-        });
-        control.check_for_cancel_every(1000, driver)?;
-        Self::handle_busy(driver)?;
-        Ok(control)
+        }
     }
 
-    pub fn check_for_cancel_every(
-        self: &Arc<Self>,
-        instructions: i32,
-        driver: &mut rusqlite::Connection,
-    ) -> rusqlite::Result<()> {
-        let control = Arc::clone(self);
-        driver.progress_handler(instructions, Some(move || control.is_cancelled()))
+    pub fn is_current(self: &Arc<Self>) -> bool {
+        current().is_some_and(|call| Arc::ptr_eq(&call.control, self))
     }
 
-    pub fn handle_busy(driver: &mut rusqlite::Connection) -> rusqlite::Result<()> {
-        let on_busy: fn(i32) -> bool = |attempts| {
-            let current = CURRENT.with(|call| call.borrow().clone());
-            current.is_some_and(|(control, _)| control.wait_for_lock(attempts))
-        };
-        driver.busy_handler(Some(on_busy))
-    }
-
-    /// Makes this the connection whose call the thread runs, until the guard is dropped.
-    #[inline]
-    pub fn enter(self: &Arc<Self>, site: Site) -> Entered {
-        Entered(CURRENT.with(|call| call.replace(Some((Arc::clone(self), site)))))
-    }
-
-    pub fn is_entered_here(self: &Arc<Self>) -> bool {
-        CURRENT.with(|call| {
-            call.borrow()
-                .as_ref()
-                .is_some_and(|(it, _)| Arc::ptr_eq(it, self))
-        })
-    }
-
-    /// Says which async call is under way, if any.
-    pub fn set_running(&self, call: Option<u64>) {
+    /// Records which async call is under way, if any.
+    pub fn set_running(&self, number: Option<u64>) {
         let mut state = self.state.lock();
-        state.running = call;
+        state.running = number;
         self.cancelled.store(false, Relaxed);
     }
 
-    /// Stops `call` if it is under way. The lock keeps this from reaching the next one.
-    pub fn cancel(&self, call: u64) {
+    /// Stops the call with this number, if it is under way. The lock is held until the interrupt
+    /// is sent, so that it cannot reach the next call.
+    pub fn cancel(&self, number: u64) {
         let mut state = self.state.lock();
-        if state.running == Some(call) {
+        if state.running == Some(number) {
             self.cancelled.store(true, Relaxed);
             self.interrupt.interrupt();
             let waker = state.waker.take();
@@ -127,110 +155,39 @@ impl Control {
         }
     }
 
-    #[inline]
-    pub fn is_cancelled(&self) -> bool {
-        self.cancelled.load(Relaxed)
+    /// Has the next statement continue `wait`, or with `None` start a wait of its own.
+    pub fn set_wait(&self, wait: Option<Wait>) {
+        self.state.lock().statement_wait = wait;
     }
 
-    #[inline]
-    pub fn refuse_if_cancelled(&self) -> Result<(), Error> {
-        if self.is_cancelled() {
-            return Err(failure(ffi::SQLITE_INTERRUPT, "the caller cancelled").into());
-        }
-        Ok(())
+    pub fn has_write_lock(&self) -> bool {
+        self.state.lock().permit.is_some()
     }
 
-    /// Has the transaction at `level` rolled back before anything else runs.
-    pub fn abandon(&self, level: usize) {
-        self.abandoned.fetch_min(level, Release);
+    /// Waits for the write lock, ahead of a statement that writes.
+    pub fn take_write_lock(&self) -> Result<(), Error> {
+        let start = || self.write_lock.start_wait(None);
+        let wait = *self.state.lock().statement_wait.get_or_insert_with(start);
+        self.lock_within(wait)
     }
 
-    #[inline]
-    pub fn has_abandoned(&self) -> bool {
-        self.abandoned.load(Relaxed) != usize::MAX
+    pub fn release_write_lock(&self) {
+        let _permit = self.state.lock().permit.take();
     }
 
-    pub fn take_abandoned(&self) -> usize {
-        self.abandoned.swap(usize::MAX, Acquire)
-    }
-
-    pub fn start_queueing(&self, is_wal: bool) {
-        self.is_wal.get_or_init(|| is_wal);
-    }
-
-    #[inline]
-    pub fn has_turn(&self) -> bool {
-        self.has_turn.load(Relaxed)
-    }
-
-    /// Counts `waited` against the next wait, which is for the same write.
-    #[inline]
-    pub fn set_waited(&self, waited: Duration) {
-        self.waited.store(waited.as_micros() as u64, Relaxed);
-    }
-
-    fn start_of_wait(&self) -> Instant {
-        Instant::now() - Duration::from_micros(self.waited.swap(0, Relaxed))
-    }
-
-    /// Waits for the turn, ahead of a statement that writes.
-    pub fn take_turn(&self) -> Result<(), Error> {
-        let since = self.start_of_wait();
-        self.wait_for_turn(since)?;
-        self.set_waited(since.elapsed());
-        Ok(())
-    }
-
-    fn wait_for_turn(&self, since: Instant) -> Result<(), Error> {
-        if self.is_wal.get().is_none() {
+    fn lock_within(&self, wait: Wait) -> Result<(), Error> {
+        let Some(call) = current().filter(|_| self.is_wal.get().is_some()) else {
             return Ok(());
-        }
-        let site = CURRENT.with(|call| call.borrow().as_ref().map(|(_, site)| *site));
+        };
         let cancelled = poll_fn(|context| {
             self.state.lock().waker = Some(context.waker().clone());
-            match self.refuse_if_cancelled() {
-                Ok(()) => Poll::Pending,
-                Err(cancelled) => Poll::Ready(Err(cancelled)),
-            }
+            refuse_if_cancelled()?;
+            Poll::Pending
         });
-        let turn = self
-            .writers
-            .take_turn(since, site.unwrap_or(Location::caller()));
-        let turn = block_on(or(turn, cancelled))?;
-        self.state.lock().turn = Some(turn);
-        self.has_turn.store(true, Relaxed);
-        self.refuse_if_cancelled()
-    }
-
-    pub fn release_turn(&self) {
-        self.has_turn.store(false, Relaxed);
-        let turn = self.state.lock().turn.take();
-        drop(turn);
-    }
-
-    /// Whether to try for SQLite's lock again. A statement that went straight to the driver joins
-    /// the queue here. One that has the turn is kept out by someone who does not queue, such as
-    /// another process, and can only poll.
-    fn wait_for_lock(&self, attempts: i32) -> bool {
-        let since = match &mut self.state.lock().locked_out_since {
-            Some(since) if attempts > 0 => *since,
-            stale => *stale.insert(self.start_of_wait()),
-        };
-        // With any other journal this may be a commit, for which the turn's holder is waiting.
-        if self.is_wal.get() == Some(&true) && !self.has_turn() {
-            return self.wait_for_turn(since).is_ok();
-        }
-        std::thread::sleep(Duration::from_millis(1));
-        !self.is_cancelled() && !self.writers.time_left(since).is_zero()
-    }
-}
-
-/// Holds the call that this one is nested in, which is on another connection.
-pub(crate) struct Entered(Option<(Arc<Control>, Site)>);
-
-impl Drop for Entered {
-    #[inline]
-    fn drop(&mut self) {
-        CURRENT.with(|call| call.replace(self.0.take()));
+        let wait = call.deadline.map_or(wait, |deadline| wait.until(deadline));
+        let granted = async { Ok::<_, Error>(self.write_lock.acquire(wait, call.site).await?) };
+        let permit = block_on(or(granted, cancelled))?;
+        self.state.lock().permit = Some(permit);
+        refuse_if_cancelled()
     }
 }

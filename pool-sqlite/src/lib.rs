@@ -19,33 +19,26 @@
 
 #![forbid(unsafe_code)]
 
-mod authorizer;
-mod baseline;
-mod blocking;
 mod config;
 mod connection;
 mod connector;
 mod control;
 mod error;
-mod outcome;
 mod pragma;
 mod query;
 mod queue;
 mod session;
 mod spin;
-mod transaction;
 mod url;
-mod wal;
-mod writers;
+mod write_lock;
 
-pub use blocking::Blocking;
 pub use config::Sqlite;
 pub use connection::Connection;
-pub use error::{Error, ErrorKind};
-pub use query::{Query, Target};
+pub use query::{Query, SqlitePool};
 pub use rusqlite;
 pub use session::{Session, SessionTransaction};
-pub use transaction::{PoolExt, Transaction};
+
+pool_sql::adapter!(Connection);
 
 /// Where a user's code made a call.
 type Site = &'static std::panic::Location<'static>;

@@ -1,35 +1,31 @@
-//! Statements on a pool, a loan or a transaction, for tasks.
+//! Statements on a pool, a loan or a transaction.
 
 use std::panic::Location;
 
-use pool_core::{Lend, Lender, Origin, Source};
+use pool_core::adapter::IsPool;
+use pool_core::{Lend, Lender, block_on};
+use pool_sql::{Held, Source, Target};
 use rusqlite::{Params, Row};
 
-use crate::writers::{Intent, Lease};
-use crate::{Blocking, Connection, Error, ErrorKind, Session, Sqlite};
+use crate::{Blocking, Connection, Error, Modes, PoolExt, Session, Transaction};
 
-/// Statements on a pool (borrow, run, return), a loan or a transaction.
+/// Runs statements on a pool, a loan or a transaction. On a pool, each call borrows a connection
+/// and returns it.
 ///
-/// They run on a thread of the pool's, so they own their parameters: pass a tuple, an array or
-/// `params_from_iter`. From a thread, [`blocking`](Self::blocking) has the same calls, which run in
-/// place and can borrow.
+/// The calls run on a thread of the pool's, so they must own their parameters: pass a tuple, an
+/// array or `params_from_iter`. [`blocking`](Self::blocking) has the same calls for a thread, where
+/// they run in place and can borrow.
 ///
 /// # Errors
 ///
-/// Each call fails as [`Session`]'s do. On a pool it also fails if it gets no connection, or leaves
-/// a transaction open.
+/// Each call fails as those of [`Session`] do. On a pool it also fails if it gets no connection,
+/// leaves a transaction open, or does nothing but change its connection.
 ///
 /// # Cancel safety
 ///
-/// Dropping a call interrupts its statement, and its later ones fail. A statement that had ended
-/// stands. Interrupting a write rolls back the whole transaction that it is in.
-pub trait Query: Sync {
-    /// The connector of the pool.
-    type Connector: Lend<Resource = Connection> + AsRef<Sqlite>;
-
-    /// Where the calls get their connection.
-    fn target(&self) -> Target<'_, Self::Connector>;
-
+/// Dropping a call interrupts its statement, and makes its later ones fail. Outside a transaction,
+/// a statement that had already ended is kept. Inside one, a cancelled write rolls it all back.
+pub trait Query: Source<Resource = Connection> + Sync {
     /// Runs a closure on one connection.
     ///
     /// ```
@@ -55,7 +51,7 @@ pub trait Query: Sync {
         &self,
         work: impl FnOnce(&mut Session) -> Result<T, Error> + Send + 'static,
     ) -> impl Future<Output = Result<T, Error>> + Send {
-        self.target().run(Intent::Read, work)
+        on_worker(Target::of(self), "", |session, _| work(session), |_| None)
     }
 
     /// Runs one statement, and gives the number of rows that it changed.
@@ -65,8 +61,8 @@ pub trait Query: Sync {
         sql: &str,
         params: impl Params + Send + 'static,
     ) -> impl Future<Output = Result<u64, Error>> + Send {
-        let sql = sql.to_owned();
-        (self.target()).run(Intent::Write, move |it| it.execute(&sql, params))
+        let target = Target::of(self).writing();
+        on_worker(target, sql, |it, sql| it.execute(sql, params), |&n| Some(n))
     }
 
     /// Runs one statement, and gives what `map` makes of each row.
@@ -77,8 +73,13 @@ pub trait Query: Sync {
         params: impl Params + Send + 'static,
         map: impl FnMut(&Row<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
-        let sql = sql.to_owned();
-        self.run(move |it| it.query(&sql, params, map))
+        let count = |rows: &Vec<T>| Some(rows.len() as u64);
+        on_worker(
+            Target::of(self),
+            sql,
+            |it, sql| it.query(sql, params, map),
+            count,
+        )
     }
 
     /// Runs one statement that must give exactly one row.
@@ -89,8 +90,8 @@ pub trait Query: Sync {
         params: impl Params + Send + 'static,
         map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> impl Future<Output = Result<T, Error>> + Send {
-        let sql = sql.to_owned();
-        self.run(move |it| it.query_one(&sql, params, map))
+        let work = |it: &mut Session, sql: &str| it.query_one(sql, params, map);
+        on_worker(Target::of(self), sql, work, |_| Some(1))
     }
 
     /// Runs one statement that must give one row or none.
@@ -101,15 +102,17 @@ pub trait Query: Sync {
         params: impl Params + Send + 'static,
         map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T> + Send + 'static,
     ) -> impl Future<Output = Result<Option<T>, Error>> + Send {
-        let sql = sql.to_owned();
-        self.run(move |it| it.query_opt(&sql, params, map))
+        let work = |it: &mut Session, sql: &str| it.query_opt(sql, params, map);
+        on_worker(Target::of(self), sql, work, |row| {
+            Some(row.is_some().into())
+        })
     }
 
     /// Runs statements that are separated by semicolons, up to the first that fails.
     #[track_caller]
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
-        let sql = sql.to_owned();
-        (self.target()).run(Intent::Write, move |it| it.batch_execute(&sql))
+        let target = Target::of(self).writing();
+        on_worker(target, sql, |it, sql| it.batch_execute(sql), |()| None)
     }
 
     /// The same calls, for a thread.
@@ -118,103 +121,172 @@ pub trait Query: Sync {
     }
 }
 
-/// Where a [`Query`] gets its connection.
-#[derive(Debug)]
-pub enum Target<'a, C: Lend> {
-    /// Borrow from here, and return when done.
-    Pool(&'a Lender<C>),
-    /// Use this.
-    Connection(&'a Connection),
-}
+impl<S: Source<Resource = Connection> + Sync + ?Sized> Query for S {}
 
-impl<S> Query for S
-where
-    S: Source<Connector: Lend<Resource = Connection> + AsRef<Sqlite>> + Sync + ?Sized,
-{
-    type Connector = S::Connector;
-
-    #[inline]
-    fn target(&self) -> Target<'_, S::Connector> {
-        match self.origin() {
-            Origin::Pool(pool) => Target::Pool(pool),
-            Origin::Loan(loan) => Target::Connection(loan),
-        }
-    }
-}
-
-impl Query for Connection {
-    type Connector = Sqlite;
-
-    fn target(&self) -> Target<'_, Sqlite> {
-        Target::Connection(self)
-    }
-}
-
-impl<C: Lend<Resource = Connection> + AsRef<Sqlite>> Target<'_, C> {
+/// The calls of [`Query`], run on this thread. They can borrow their parameters.
+#[allow(clippy::missing_errors_doc, reason = "they are those of `Query`")]
+impl<Q: Query> Blocking<Q> {
+    /// Runs a closure on one connection.
+    ///
+    /// # Panics
+    ///
+    /// If the closure calls the loan or transaction that runs it, as that call could never start.
     #[track_caller]
-    fn run<T: Send + 'static>(
-        self,
-        intent: Intent,
-        work: impl FnOnce(&mut Session) -> Result<T, Error> + Send + 'static,
-    ) -> impl Future<Output = Result<T, Error>> + Send {
-        let site = Location::caller();
-        async move {
-            match self {
-                Self::Pool(pool) => {
-                    let lease = Lease::take(pool, intent, site).await?;
-                    lease.call(site, |it| one_shot(it, work)).await
-                }
-                Self::Connection(conn) => conn.call(site, |it| continued(it, work)).await,
-            }
-        }
+    pub fn run<T>(&self, work: impl FnOnce(&mut Session) -> Result<T, Error>) -> Result<T, Error> {
+        in_place(Target::of(&self.0), "", work, |_| None)
     }
 
+    /// Runs one statement, and gives the number of rows that it changed.
     #[track_caller]
-    #[inline]
-    pub(crate) fn run_blocking<T>(
-        self,
-        intent: Intent,
-        work: impl FnOnce(&mut Session) -> Result<T, Error>,
+    pub fn execute(&self, sql: &str, params: impl Params) -> Result<u64, Error> {
+        let target = Target::of(&self.0).writing();
+        in_place(target, sql, |it| it.execute(sql, params), |&n| Some(n))
+    }
+
+    /// Runs one statement, and gives what `map` makes of each row.
+    #[track_caller]
+    pub fn query<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnMut(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>, Error> {
+        let work = |it: &mut Session| it.query(sql, params, map);
+        in_place(Target::of(&self.0), sql, work, |rows| {
+            Some(rows.len() as u64)
+        })
+    }
+
+    /// Runs one statement that must give exactly one row.
+    #[track_caller]
+    pub fn query_one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
     ) -> Result<T, Error> {
-        let site = Location::caller();
-        match self {
-            Self::Pool(pool) => {
-                Lease::take_blocking(pool, intent)?.call_blocking(site, |it| one_shot(it, work))
-            }
-            Self::Connection(conn) => conn.call_blocking(site, |it| continued(it, work)),
+        let work = |it: &mut Session| it.query_one(sql, params, map);
+        in_place(Target::of(&self.0), sql, work, |_| Some(1))
+    }
+
+    /// Runs one statement that must give one row or none.
+    #[track_caller]
+    pub fn query_opt<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>, Error> {
+        let work = |it: &mut Session| it.query_opt(sql, params, map);
+        in_place(Target::of(&self.0), sql, work, |row| {
+            Some(row.is_some().into())
+        })
+    }
+
+    /// Runs statements that are separated by semicolons, up to the first that fails.
+    #[track_caller]
+    pub fn batch_execute(&self, sql: &str) -> Result<(), Error> {
+        let target = Target::of(&self.0).writing();
+        in_place(target, sql, |it| it.batch_execute(sql), |()| None)
+    }
+}
+
+/// The call that only a SQLite pool has.
+pub trait SqlitePool {
+    /// Starts a transaction that only reads, from one snapshot, beside any writer. This is short
+    /// for [`begin_with`](PoolExt::begin_with) and [`Modes::read_only`], and has the same errors.
+    #[track_caller]
+    fn begin_read(&self) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send;
+}
+
+impl<C: Lend<Resource = Connection>> SqlitePool for Lender<C> {
+    fn begin_read(&self) -> impl Future<Output = Result<Transaction<'static>, Error>> + Send {
+        self.begin_with(Modes::new().read_only())
+    }
+}
+
+#[allow(clippy::missing_errors_doc, reason = "they are those of `begin`")]
+impl<P: IsPool<Lends: Lend<Resource = Connection>>> Blocking<&P> {
+    /// The blocking form of [`SqlitePool::begin_read`].
+    #[track_caller]
+    pub fn begin_read(self) -> Result<Blocking<Transaction<'static>>, Error> {
+        self.begin_with(Modes::new().read_only())
+    }
+}
+
+#[allow(clippy::missing_errors_doc, reason = "they are those of `transaction`")]
+impl Connection {
+    /// Like [`SqlitePool::begin_read`], but the transaction borrows this loan.
+    #[track_caller]
+    pub fn read_transaction(
+        &mut self,
+    ) -> impl Future<Output = Result<Transaction<'_>, Error>> + Send {
+        self.transaction_with(Modes::new().read_only())
+    }
+
+    /// The blocking form of [`read_transaction`](Self::read_transaction). As with any transaction,
+    /// the loan cannot be used until it ends:
+    ///
+    /// ```compile_fail,E0502
+    /// # use pinjam::sqlite::{Error, Query, Sqlite};
+    /// # fn example(db: pinjam::blocking::Pool<Sqlite>) -> Result<(), Error> {
+    /// let mut conn = db.pinjam()?;
+    /// let tx = conn.read_transaction_blocking()?;
+    /// conn.blocking().execute("delete from notes", ())?;
+    /// tx.commit()
+    /// # }
+    /// ```
+    #[track_caller]
+    pub fn read_transaction_blocking(&mut self) -> Result<Blocking<Transaction<'_>>, Error> {
+        self.transaction_with_blocking(Modes::new().read_only())
+    }
+}
+
+/// Gives the number of rows in a call's result, for its trace.
+type CountRows<T> = fn(&T) -> Option<u64>;
+
+/// The layer repeats a call only after a lost connection, and SQLite has none to lose.
+const RUNS_ONCE: &str = "a SQLite call is never repeated";
+
+#[track_caller]
+fn on_worker<T: Send + 'static>(
+    target: Target<'_, '_, Connection>,
+    sql: &str,
+    work: impl FnOnce(&mut Session, &str) -> Result<T, Error> + Send + 'static,
+    count: CountRows<T>,
+) -> impl Future<Output = Result<T, Error>> + Send {
+    let (site, mut work) = (Location::caller(), Some(work));
+    target.run(sql, move |held: Held<'_, Connection>| {
+        let (work, sql, on_pool) = (
+            work.take().expect(RUNS_ONCE),
+            sql.to_owned(),
+            held.is_loan(),
+        );
+        async move {
+            let job = move |it: &mut Session| it.run_checked(on_pool, |it| work(it, &sql));
+            let pending = held.call_on_worker(site, true, job).map_err(Error::other)?;
+            let value = pending.finish().await?;
+            let rows = count(&value);
+            Ok((value, rows))
         }
-    }
+    })
 }
 
-/// Runs the only call of a loan.
-#[inline]
-fn one_shot<T>(
-    session: &mut Session,
+#[track_caller]
+fn in_place<T>(
+    target: Target<'_, '_, Connection>,
+    sql: &str,
     work: impl FnOnce(&mut Session) -> Result<T, Error>,
+    count: CountRows<T>,
 ) -> Result<T, Error> {
-    session.start_only_call();
-    let output = work(session)?;
-    if session.is_left_in_transaction() {
-        let text = "the call left a transaction open, which was rolled back; \
-                    each call on a pool has its own loan, so use `begin`";
-        return Err(Error::new(ErrorKind::TransactionLeftOpen, text));
-    }
-    if session.only_changed_connection() {
-        let text = "the call only changes its connection, and each call on a pool has its own, so \
-                    the change would be lost; make it on a loan, in the same `run` or script as \
-                    the statements that need it, or for every connection with `Sqlite::pragma` or \
-                    `setup`";
-        return Err(Error::new(ErrorKind::Refused, text));
-    }
-    Ok(output)
-}
-
-/// Runs a call that follows others, one of which may have lost the transaction that it is part of.
-#[inline]
-fn continued<T>(
-    session: &mut Session,
-    work: impl FnOnce(&mut Session) -> Result<T, Error>,
-) -> Result<T, Error> {
-    session.refuse_if_ended()?;
-    work(session)
+    let (site, mut work) = (Location::caller(), Some(work));
+    block_on(target.blocking().run(sql, |held| {
+        let work = work.take().expect(RUNS_ONCE);
+        async move {
+            let value =
+                held.call_in_place(site, None, |it| it.run_checked(held.is_loan(), work))?;
+            let rows = count(&value);
+            Ok((value, rows))
+        }
+    }))
 }

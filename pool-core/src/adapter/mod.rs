@@ -12,6 +12,7 @@ mod server_limits;
 mod source;
 mod unquote;
 
+pub use crate::pool::scope::{Permit, Semaphore};
 pub use crate::runtime::Timer;
 pub use crate::runtime::runner::WorkerPool;
 pub use crate::types::driver_pool::{Connections, DriverPool};
@@ -32,21 +33,4 @@ pub fn acquire_at<'a, C: crate::Lend>(
     site: &'static std::panic::Location<'static>,
 ) -> impl Future<Output = Result<crate::Loan<C>, crate::Error>> + Send + 'a {
     pool.acquire_at(site, pool.engine().acquire_timeout)
-}
-
-/// [`acquire_at`], with `timeout` in place of `acquire_timeout`.
-pub fn acquire_within_at<'a, C: crate::Lend>(
-    pool: &'a crate::Lender<C>,
-    timeout: std::time::Duration,
-    site: &'static std::panic::Location<'static>,
-) -> impl Future<Output = Result<crate::Loan<C>, crate::Error>> + Send + 'a {
-    pool.acquire_at(site, timeout.into())
-}
-
-/// Keeps a pool that is only a part of an adapter out of the user's logs and metrics.
-pub fn unobserved<P: crate::pool::builder::Assemble>(
-    mut builder: crate::Builder<P>,
-) -> crate::Builder<P> {
-    builder.is_observed = false;
-    builder
 }

@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Timer;
+use super::{Semaphore, Timer};
 use crate::{Error, Lend, Lender, Limits, Loan, SessionValues};
 
 /// Something that a call can run on: a pool, a loan, a transaction, or a pointer to one of them.
@@ -46,6 +46,16 @@ pub trait AnyPool<R>: Sync {
     where
         R: Sync;
 
+    /// Like [`borrow`](Self::borrow), but first waits for a permit of `semaphore`, which the loan
+    /// then holds. It is the last wait before the pool's own queue, and shares that deadline.
+    fn borrow_behind(
+        &self,
+        semaphore: &Arc<Semaphore>,
+        site: &'static Location<'static>,
+    ) -> Pin<Box<dyn Future<Output = Result<AnyLoan<R>, Error>> + Send + '_>>
+    where
+        R: Sync;
+
     /// The pool's label.
     fn label(&self) -> &str;
 
@@ -75,6 +85,18 @@ impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
         C::Resource: Sync,
     {
         Box::pin(async move { Ok(Arc::new(super::acquire_at(self, site).await?) as _) })
+    }
+
+    fn borrow_behind(
+        &self,
+        semaphore: &Arc<Semaphore>,
+        site: &'static Location<'static>,
+    ) -> Pin<Box<dyn Future<Output = Result<AnyLoan<C::Resource>, Error>> + Send + '_>>
+    where
+        C::Resource: Sync,
+    {
+        let scope = self.scope().outermost_limit(Arc::clone(semaphore));
+        Box::pin(async move { scope.borrow(site).await })
     }
 
     fn label(&self) -> &str {

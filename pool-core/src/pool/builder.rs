@@ -98,7 +98,6 @@ pub struct Builder<P: Assemble> {
     options: Options,
     label: String,
     listeners: Vec<Listener>,
-    pub(crate) is_observed: bool,
     #[cfg(feature = "tokio")]
     background_runtime: bool,
 }
@@ -118,7 +117,6 @@ impl<P: Assemble> Builder<P> {
             options: options.beside::<P::Connector>(),
             label: label.to_owned(),
             listeners: Vec::new(),
-            is_observed: true,
             #[cfg(feature = "tokio")]
             background_runtime: false,
         }
@@ -160,10 +158,7 @@ impl<P: Assemble> Builder<P> {
             budget: self.options.budget(),
             read_only: self.options.switch(PoolOption::ReadOnly).unwrap_or(false),
             reset: self.options.switch(PoolOption::Reset).unwrap_or(true),
-            events: match self.is_observed {
-                true => crate::observe::events(&self.label, self.listeners, &limits),
-                false => Events::new(&self.label, Vec::new(), false),
-            },
+            events: crate::observe::events(&self.label, self.listeners, &limits),
         };
         self.connector.configure(&settings)?;
         self.hooks.repeats_setup =

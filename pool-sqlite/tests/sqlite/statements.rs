@@ -195,7 +195,7 @@ fn a_closure_that_calls_its_own_loan_panics_instead_of_hanging() {
 }
 
 #[tokio::test]
-async fn after_a_commit_in_the_sql_the_error_says_that_the_work_is_kept() -> Result<(), Error> {
+async fn after_a_commit_in_the_sql_no_error_claims_a_rollback() -> Result<(), Error> {
     let file = File::new();
     let db = file.pool(1);
     for (n, sql) in (0..).zip(["commit", "END", "commit; begin"]) {
@@ -211,7 +211,7 @@ async fn after_a_commit_in_the_sql_the_error_says_that_the_work_is_kept() -> Res
             };
             for error in [next, end.unwrap_err()] {
                 assert_eq!(error.kind(), ErrorKind::TransactionEnded, "{sql}");
-                assert!(error.to_string().contains("is kept"), "{error}");
+                assert!(error.to_string().contains("committed"), "{error}");
             }
         }
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::{Conditions, LoanLimit, Permit};
+use super::{Conditions, Permit, Semaphore};
 use crate::runtime::{Engine, Request};
 use crate::{BoxError, Error, ErrorKind, Lend, Lender, Loan};
 
@@ -48,7 +48,7 @@ impl Conditions {
     #[inline(never)]
     pub fn try_acquire<C: Lend>(&self, pool: &Lender<C>, site: Site) -> Result<Loan<C>, Error> {
         let checkout = Checkout::new(pool, site, Duration::ZERO);
-        let take = |limit: &Arc<LoanLimit>| match limit.request(site, 0) {
+        let take = |limit: &Arc<Semaphore>| match limit.request(site, 0) {
             Some((permit, _)) => Ok(permit),
             None if pool.is_closed() => Err(checkout.closed()),
             None => {
@@ -102,14 +102,14 @@ impl<'a, C: Lend> Checkout<'a, C> {
         self.timeout.saturating_sub(self.started.elapsed())
     }
 
-    async fn wait_for_permit(&self, limit: &Arc<LoanLimit>) -> Result<Permit, Error> {
+    async fn wait_for_permit(&self, limit: &Arc<Semaphore>) -> Result<Permit, Error> {
         let max_waiters = self.pool.limits().max_waiters.unwrap_or(usize::MAX);
         let permit = match limit.request(self.site, max_waiters) {
             Some((permit, true)) => return Ok(permit),
             Some((permit, false)) => permit,
             None if self.pool.is_closed() => return Err(self.closed()),
             None => {
-                let text = "has as many waiters for a scope's `max_loans` as `max_waiters` allows";
+                let text = "has as many waiters as `max_waiters` allows for";
                 let text = format!("{text} {}", limit.describe());
                 return Err(self.refuse(ErrorKind::QueueFull, text));
             }
@@ -126,7 +126,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
             Some(true) => Ok(permit),
             Some(false) => Err(self.closed()),
             None => {
-                let state = format!(": its scope is at `max_loans` {}", limit.describe());
+                let state = format!(": no room in {}", limit.describe());
                 Err(self.timed_out("waiting for a loan", &state))
             }
         }

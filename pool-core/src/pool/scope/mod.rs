@@ -5,15 +5,14 @@
 //! first, then the pool's own queue, then the session values.
 
 mod checkout;
-mod limit;
+mod semaphore;
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use limit::LoanLimit;
-pub(crate) use limit::Permit;
+pub use semaphore::{Permit, Semaphore};
 
 use crate::{Lend, Lender, Origin, SessionValues, Source, Writable};
 
@@ -51,7 +50,7 @@ pub struct Scope<C: Lend>(pub(crate) Lender<C>);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Conditions {
     /// From the outermost scope to the innermost.
-    limits: Vec<Arc<LoanLimit>>,
+    limits: Vec<Arc<Semaphore>>,
     pub timeout: Option<Duration>,
     pub session: SessionValues,
 }
@@ -70,7 +69,8 @@ impl<C: Lend> Scope<C> {
     #[track_caller]
     pub fn max_loans(mut self, loans: usize) -> Self {
         assert!(loans > 0, "`max_loans` must be at least 1");
-        self.conditions().limits.push(LoanLimit::new(loans));
+        let limit = Semaphore::new("its scope's `max_loans`", loans);
+        self.conditions().limits.push(limit);
         self
     }
 
@@ -92,6 +92,12 @@ impl<C: Lend> Scope<C> {
     /// connector that [takes no such values](Lend::apply_session), each checkout fails.
     pub fn session_value(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.conditions().session.set(name.into(), value.into());
+        self
+    }
+
+    /// Adds a limit that callers wait for after all those of their scope.
+    pub(crate) fn outermost_limit(mut self, limit: Arc<Semaphore>) -> Self {
+        self.conditions().limits.insert(0, limit);
         self
     }
 

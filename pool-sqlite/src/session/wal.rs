@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 /// The default `journal_size_limit`: twice the size at which SQLite checkpoints by itself.
-pub(crate) const SIZE_LIMIT: &str = "8388608";
+pub(crate) const WAL_SIZE_LIMIT: &str = "8388608";
 
 /// SQLite's default `wal_autocheckpoint`.
 const AUTOCHECKPOINT: i64 = 1000;

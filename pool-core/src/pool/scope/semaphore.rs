@@ -1,4 +1,4 @@
-//! The fair semaphore behind `max_loans`.
+//! The fair semaphore behind a scope's `max_loans`, which adapters can use too.
 //!
 //! Every caller takes a numbered ticket. A permit that is released goes straight to the lowest
 //! ticket in the queue, so no permit is free while anyone waits, and no newcomer can overtake.
@@ -18,8 +18,10 @@ type Site = &'static Location<'static>;
 /// How many of the oldest holders an error names.
 const NAMED_HOLDERS: usize = 3;
 
-pub(super) struct LoanLimit {
-    max_loans: usize,
+/// A semaphore that serves its callers in order, and knows who holds its permits.
+pub struct Semaphore {
+    name: &'static str,
+    permits: usize,
     state: Mutex<State>,
 }
 
@@ -28,27 +30,33 @@ struct State {
     next_ticket: u64,
     /// Where each permit was asked for, and when it was granted.
     holders: BTreeMap<u64, (Site, Instant)>,
-    /// Not empty only while there are `max_loans` holders.
+    /// Not empty only while there are `permits` holders.
     queue: BTreeMap<u64, (Site, Option<Waker>)>,
 }
 
-/// A place in a limit's queue, and later one of its permits. Dropping it gives up either.
-pub(crate) struct Permit {
-    limit: Arc<LoanLimit>,
+/// A place in a semaphore's queue, and later one of its permits. Dropping it gives up either.
+#[derive(Debug)]
+pub struct Permit {
+    semaphore: Arc<Semaphore>,
     ticket: u64,
 }
 
-impl LoanLimit {
-    pub fn new(max_loans: usize) -> Arc<Self> {
+impl Semaphore {
+    /// A semaphore with this many permits, which errors call `name`.
+    pub fn new(name: &'static str, permits: usize) -> Arc<Self> {
         let state = Mutex::default();
-        Arc::new(Self { max_loans, state })
+        Arc::new(Self {
+            name,
+            permits,
+            state,
+        })
     }
 
     /// Takes a permit or joins the queue, unless `max_waiters` already wait. Also says whether the
     /// permit was granted at once.
     pub fn request(self: &Arc<Self>, site: Site, max_waiters: usize) -> Option<(Permit, bool)> {
         let mut state = self.state.lock();
-        let (ticket, is_granted) = (state.next_ticket, state.holders.len() < self.max_loans);
+        let (ticket, is_granted) = (state.next_ticket, state.holders.len() < self.permits);
         if is_granted {
             state.holders.insert(ticket, (site, Instant::now()));
         } else if state.queue.len() < max_waiters {
@@ -57,11 +65,11 @@ impl LoanLimit {
             return None;
         }
         state.next_ticket += 1;
-        let limit = Arc::clone(self);
-        Some((Permit { limit, ticket }, is_granted))
+        let semaphore = Arc::clone(self);
+        Some((Permit { semaphore, ticket }, is_granted))
     }
 
-    /// The counts and the oldest holders, for an error.
+    /// The name, the counts and the oldest holders, for an error.
     pub fn describe(&self) -> String {
         let state = self.state.lock();
         let (held, waiting) = (state.holders.len(), state.queue.len());
@@ -77,8 +85,9 @@ impl LoanLimit {
         };
         let oldest: Vec<_> = oldest.iter().map(name).collect();
         format!(
-            "({held} of {} taken, {waiting} waiting); oldest holders: {}",
-            self.max_loans,
+            "{} ({held} of {} taken, {waiting} waiting); oldest holders: {}",
+            self.name,
+            self.permits,
             oldest.join(", ")
         )
     }
@@ -89,7 +98,7 @@ impl Permit {
     pub async fn granted(&self) {
         poll_fn(|context| {
             let waker = context.waker().clone();
-            let mut state = self.limit.state.lock();
+            let mut state = self.semaphore.state.lock();
             let Some((_, slot)) = state.queue.get_mut(&self.ticket) else {
                 return Poll::Ready(());
             };
@@ -104,7 +113,7 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = self.limit.state.lock();
+        let mut state = self.semaphore.state.lock();
         if state.holders.remove(&self.ticket).is_none() {
             let _place = state.queue.remove(&self.ticket);
             drop(state);
@@ -116,8 +125,8 @@ impl Drop for Permit {
     }
 }
 
-impl fmt::Debug for LoanLimit {
+impl fmt::Debug for Semaphore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.max_loans.fmt(f)
+        self.permits.fmt(f)
     }
 }
