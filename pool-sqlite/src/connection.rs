@@ -1,6 +1,7 @@
 //! What a pool lends: a session, and the queue that runs its async calls.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
@@ -9,7 +10,7 @@ use std::{fmt, io};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 use pool_core::block_on;
-use pool_sql::{AnyLoan, AnyPool, Command, Dialect, Request, State, Status, Step};
+use pool_sql::{AnyLoan, AnyPool, Command, Dialect, Isolation, Request, State, Status, Step};
 
 use crate::connector::Database;
 use crate::control::{Call, Control};
@@ -34,13 +35,13 @@ pub struct Connection {
 type Reply<T> = std::thread::Result<Result<T, Error>>;
 
 impl Connection {
-    pub(crate) fn new(session: Session, database: &Database) -> Self {
+    pub(crate) fn new(session: Session, database: &Database, name: &Path) -> Self {
         Self {
             control: Arc::clone(&session.control),
             session: Arc::new(Mutex::new(session)),
             queue: SerialQueue::new(Arc::clone(&database.workers)),
             next_number: AtomicU64::new(0),
-            state: State::new(&database.settings),
+            state: State::new(&database.settings).with_database(name.to_string_lossy()),
         }
     }
 
@@ -137,6 +138,7 @@ impl pool_sql::Session for Connection {
 
     const SYSTEM: &'static str = "sqlite";
     const DIALECT: Dialect = Dialect::Sqlite;
+    const LEAST_ISOLATION: Isolation = Isolation::Serializable;
 
     fn state(&self) -> &State {
         &self.state

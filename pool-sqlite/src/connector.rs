@@ -87,7 +87,7 @@ impl Connector for Sqlite {
         let database = self.database()?;
         let opened = self.open(database);
         let session = opened.map_err(|error| Error::opening(self.name().into(), error))?;
-        Ok(Connection::new(session, database))
+        Ok(Connection::new(session, database, self.name()))
     }
 
     fn abort_work(&self, connection: &mut Connection) -> Result<(), Error> {

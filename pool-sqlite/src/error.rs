@@ -49,12 +49,9 @@ impl From<rusqlite::Error> for Error {
         use rusqlite::Error as Driver;
         let code = result_code(&error);
         let kind = match error {
-            Driver::QueryReturnedNoRows | Driver::QueryReturnedMoreThanOneRow => {
-                let is_no_rows = error == Driver::QueryReturnedNoRows;
-                return match is_no_rows {
-                    true => pool_sql::Error::no_rows().into(),
-                    false => pool_sql::Error::too_many_rows(None).into(),
-                };
+            Driver::QueryReturnedNoRows => return pool_sql::Error::no_rows().into(),
+            Driver::QueryReturnedMoreThanOneRow => {
+                return pool_sql::Error::too_many_rows(None).into();
             }
             Driver::FromSqlConversionFailure(..)
             | Driver::IntegralValueOutOfRange(..)
@@ -66,10 +63,15 @@ impl From<rusqlite::Error> for Error {
         };
         let opening = None;
         let error = pool_sql::Error::new(kind, DriverError { opening, error });
-        match code {
-            Some(code) => error.with_code(code.extended_code).into(),
-            None => error.into(),
-        }
+        let Some(ffi::Error { extended_code, .. }) = code else {
+            return error.into();
+        };
+        // A plain SQLITE_BUSY is no conflict: it comes after the whole `acquire_timeout` has passed.
+        let is_conflict = i32::from(extended_code) == ffi::SQLITE_BUSY_SNAPSHOT;
+        error
+            .with_code(extended_code)
+            .with_conflict(is_conflict)
+            .into()
     }
 }
 

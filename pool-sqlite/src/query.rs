@@ -1,13 +1,14 @@
 //! Statements on a pool, a loan or a transaction.
 
 use std::panic::Location;
+use std::time::Instant;
 
 use pool_core::adapter::IsPool;
 use pool_core::{Lend, Lender, block_on};
-use pool_sql::{Held, Source, Target};
+use pool_sql::{Held, Source, Target, Transact};
 use rusqlite::{Params, Row};
 
-use crate::{Blocking, Connection, Error, Modes, PoolExt, Session, Transaction};
+use crate::{Blocking, Connection, Error, ErrorKind, Modes, PoolExt, Session, Transaction};
 
 /// Runs statements on a pool, a loan or a transaction. On a pool, each call borrows a connection
 /// and returns it.
@@ -25,7 +26,7 @@ use crate::{Blocking, Connection, Error, Modes, PoolExt, Session, Transaction};
 ///
 /// Dropping a call interrupts its statement, and makes its later ones fail. Outside a transaction,
 /// a statement that had already ended is kept. Inside one, a cancelled write rolls it all back.
-pub trait Query: Source<Resource = Connection> + Sync {
+pub trait Query: Transact<Resource = Connection> {
     /// Runs a closure on one connection.
     ///
     /// ```
@@ -121,7 +122,7 @@ pub trait Query: Source<Resource = Connection> + Sync {
     }
 }
 
-impl<S: Source<Resource = Connection> + Sync + ?Sized> Query for S {}
+impl<S: Source<Resource = Connection> + Send + Sync + ?Sized> Query for S {}
 
 /// The calls of [`Query`], run on this thread. They can borrow their parameters.
 #[allow(clippy::missing_errors_doc, reason = "they are those of `Query`")]
@@ -283,8 +284,14 @@ fn in_place<T>(
     block_on(target.blocking().run(sql, |held| {
         let work = work.take().expect(RUNS_ONCE);
         async move {
-            let value =
-                held.call_in_place(site, None, |it| it.run_checked(held.is_loan(), work))?;
+            let (on_pool, deadline) = (held.is_loan(), held.deadline());
+            let result = held.call_in_place(site, deadline, |it| it.run_checked(on_pool, work));
+            let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
+            let value = result.map_err(|error| match error.kind() {
+                // SQLite reports the deadline as an interrupt, a busy database or a vetoed commit.
+                ErrorKind::Server if is_late() => pool_sql::Error::timed_out().into(),
+                _ => error,
+            })?;
             let rows = count(&value);
             Ok((value, rows))
         }

@@ -3,7 +3,9 @@
 mod cancellation;
 mod isolation;
 mod opening;
+mod scopes;
 mod statements;
+mod transact;
 mod writers;
 
 use std::path::PathBuf;

@@ -55,9 +55,42 @@ async fn rows_are_counted_as_each_call_promises() -> Result<(), Error> {
     ] {
         assert_eq!(error.kind(), ErrorKind::RowCount);
     }
+    assert!(
+        db.query_one(above, [2], get)
+            .await
+            .unwrap_err()
+            .is_no_rows()
+    );
+    assert!(
+        !db.query_one(above, [0], get)
+            .await
+            .unwrap_err()
+            .is_no_rows()
+    );
     let duplicate = add(&db, 1).await.unwrap_err();
     assert_eq!(duplicate.code(), Some(ErrorCode::ConstraintViolation));
     Ok(())
+}
+
+#[test]
+fn errors_have_the_kinds_of_every_sql_database_and_print_their_cause_once() {
+    let file = File::new();
+    let db = file.pool(1);
+    let db = db.blocking();
+    let get = |row: &rusqlite::Row<'_>| row.get::<_, i64>(0);
+    for (result, kind) in [
+        (db.query_one("select nonsense", (), get), ErrorKind::Server),
+        (
+            db.query_one("select 'text'", (), get),
+            ErrorKind::Conversion,
+        ),
+        (db.query_one("select ?", (), get), ErrorKind::Driver),
+        (db.run(|_| Err(Error::other("mine"))), ErrorKind::Other),
+    ] {
+        let error = result.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert!(std::error::Error::source(&error).is_none(), "{error}");
+    }
 }
 
 #[test]
