@@ -151,7 +151,6 @@ mod mysql {
     server_transaction_tests!(MySqlServer);
 }
 
-#[cfg(any())]
 mod sqlite {
     use pinjam::prelude::*;
     use pinjam::sqlite::{DynQuery, Error, ErrorKind, Query, Sqlite};
