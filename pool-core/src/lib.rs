@@ -33,7 +33,6 @@ pub use pool::loan::Loan;
 #[cfg(feature = "tokio")]
 pub use pool::pool_types::Pool;
 pub use pool::scope::Scope;
-pub use pool::source::{Origin, Source};
 pub use pool::writable::Writable;
 pub use runtime::block_on;
 #[cfg(feature = "tokio")]

@@ -4,9 +4,7 @@
 //! needs this module.
 
 mod is_pool;
-mod isolation;
 mod password;
-mod place;
 mod pool_option;
 mod server_limits;
 mod source;
@@ -18,9 +16,7 @@ pub use crate::runtime::runner::WorkerPool;
 pub use crate::types::driver_pool::{Connections, DriverPool};
 pub use crate::types::error::Chain;
 pub use is_pool::IsPool;
-pub use isolation::Isolation;
 pub use password::{Password, Secret};
-pub use place::{CallError, Held, Place};
 pub use pool_option::refuse_pool_option;
 pub use server_limits::{OverBudget, ServerLimits};
 pub use source::{AnyLoan, AnyPool, Origin, Source};

@@ -31,7 +31,7 @@ use crate::Lend;
 pub use crate::adapter;
 pub use crate::config::{Options, PoolOption, Provenance, Value};
 pub use crate::pool::builder::{Assemble, Parts};
-pub use crate::{Builder, ConfigError, Lender, Origin, Source, TimeLimit, Writable};
+pub use crate::{Builder, ConfigError, Lender, TimeLimit, Writable};
 
 /// What a pool with the configuration `C` lends.
 pub type Resource<C> = <<C as Config>::Connector as Lend>::Resource;

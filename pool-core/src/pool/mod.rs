@@ -6,5 +6,4 @@ pub(crate) mod lender;
 pub(crate) mod loan;
 pub(crate) mod pool_types;
 pub(crate) mod scope;
-pub(crate) mod source;
 pub(crate) mod writable;

@@ -1,7 +1,7 @@
 //! The two pool types. They differ only in where their connector's hooks run.
 
 use crate::pool::builder::{Assemble, Parts, Tunable};
-use crate::{Builder, Lend, Lender, Origin, Source};
+use crate::{Builder, Lend, Lender};
 
 macro_rules! pool_type {
     ($(#[$doc:meta])* $connector:path, $start:ident::<$flavor:path>) => {
@@ -24,15 +24,6 @@ macro_rules! pool_type {
         }
 
         impl<C: $connector> Tunable for Pool<C> {}
-
-        impl<C: Lend> Source for Pool<C> {
-            type Connector = C;
-
-            #[inline]
-            fn origin(&self) -> Origin<'_, C> {
-                Origin::Pool(&self.0)
-            }
-        }
 
         impl<C: Lend> std::ops::Deref for Pool<C> {
             type Target = Lender<C>;
@@ -91,7 +82,7 @@ pool_type! {
 }
 
 pub(crate) mod plain {
-    use super::{Assemble, Builder, Lend, Lender, Origin, Parts, Source, Tunable};
+    use super::{Assemble, Builder, Lend, Lender, Parts, Tunable};
 
     pool_type! {
         /// A pool whose [`Connector`](crate::blocking::Connector) is plain functions, which run on

@@ -41,8 +41,7 @@ impl Expansion<'_> {
         let of_pool = |name: TokenStream| self.derived_impl(&name, pool);
         let inherent = self.impl_of(pool);
         let assemble = of_pool(quote!(#core::Assemble));
-        let source = of_pool(quote!(#core::Source));
-        let any_source = of_pool(quote!(#core::adapter::Source));
+        let source = of_pool(quote!(#core::adapter::Source));
         let deref = of_pool(quote!(::core::ops::Deref));
         let clone = of_pool(quote!(::core::clone::Clone));
         let debug = of_pool(quote!(::core::fmt::Debug));
@@ -75,15 +74,6 @@ impl Expansion<'_> {
             }
 
             #source {
-                type Connector = #config;
-
-                #[inline]
-                fn origin(&self) -> #core::Origin<'_, #config> {
-                    #core::Origin::Pool(&self.0)
-                }
-            }
-
-            #any_source {
                 type Resource = #core::Resource<#config>;
 
                 fn origin(&self) -> #core::adapter::Origin<'_, Self::Resource> {

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use semaphore::{Permit, Semaphore};
 
-use crate::{Lend, Lender, Origin, SessionValues, Source, Writable};
+use crate::{Lend, Lender, SessionValues, Writable};
 
 /// A handle on a pool, with conditions attached. Make one with [`Lender::scope`].
 ///
@@ -118,14 +118,6 @@ impl<C: Lend> Deref for Scope<C> {
 impl<C: Lend> Clone for Scope<C> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
-    }
-}
-
-impl<C: Lend> Source for Scope<C> {
-    type Connector = C;
-
-    fn origin(&self) -> Origin<'_, C> {
-        Origin::Pool(&self.0)
     }
 }
 
