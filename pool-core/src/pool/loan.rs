@@ -38,22 +38,18 @@ use crate::runtime::Entry;
 pub struct Loan<C: Lend> {
     /// `None` only while the loan ends.
     entry: Option<Box<Entry<C>>>,
-    /// Its permits under scopes' `max_loans`, which are released after the resource has gone back.
-    #[expect(clippy::box_collection, reason = "it keeps a loan two words long")]
-    permits: Option<Box<Vec<Permit>>>,
 }
 
 impl<C: Lend> Loan<C> {
     #[inline]
     pub(crate) fn new(entry: Box<Entry<C>>) -> Self {
-        Self {
-            entry: Some(entry),
-            permits: None,
-        }
+        Self { entry: Some(entry) }
     }
 
     pub(crate) fn with_permits(mut self, permits: Vec<Permit>) -> Self {
-        self.permits = (!permits.is_empty()).then(|| Box::new(permits));
+        if let Some(entry) = self.entry.as_mut().filter(|_| !permits.is_empty()) {
+            entry.permits = Some(Box::new(permits));
+        }
         self
     }
 
