@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Job, catch_panic};
+use super::{Entry, Job, Reply, catch_panic};
 use crate::types::error::Cause;
 use crate::types::time::CoarseInstant;
 use crate::{CloseReason, EventKind, Lend, Returned};
@@ -72,6 +72,13 @@ impl<C: Lend> Entry<C> {
     /// Gives a clean resource to the machine.
     #[inline(never)]
     pub(super) fn give_back(self: Box<Self>) {
+        let engine = &self.shared.engine;
+        if !engine.cache.gate().is_open()
+            && let Some(waiter) =
+                engine.step_without_drain(|machine, step| machine.pass_on(&self.meta, step))
+        {
+            return waiter.send(Reply::Resource(self));
+        }
         // The entry may hold the last reference to the engine, which must outlive the step.
         let shared = Arc::clone(&self.shared);
         (shared.engine).step_without_drain(|machine, step| machine.give_back(self, step));

@@ -80,6 +80,15 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         Some(waiter)
     }
 
+    /// The waiter whom [`give_back`](Self::give_back) would serve with this resource, if any. The
+    /// resource stays lent, and the caller sends it.
+    #[inline]
+    pub fn pass_on(&mut self, meta: &Metadata, step: &mut Step<R, W>) -> Option<W> {
+        let action = self.classify_arrival(meta, self.live() - 1, step.now.coarse);
+        (action == IdleAction::Lend && self.has_waiter_to_serve())
+            .then(|| self.next_waiter(None, step))
+    }
+
     /// Takes back a lent resource that is clean.
     #[inline]
     pub fn give_back(&mut self, resource: R, step: &mut Step<R, W>) {
@@ -111,22 +120,27 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     #[inline]
     pub(super) fn admit(&mut self, resource: R, connect: Option<Nanos>, step: &mut Step<R, W>) {
         let meta = resource.meta();
-        let action = if self.phase == Phase::Closed {
-            IdleAction::Retire(CloseReason::PoolClosed)
-        } else if !Gate(self.first_current_id).admits(meta.id) {
-            IdleAction::Retire(CloseReason::Cleared)
-        } else if self.live() >= self.limits.max_size {
-            IdleAction::Retire(CloseReason::Shrunk)
-        } else {
-            self.ages.classify(meta, step.now.coarse, false)
-        };
-        match action {
+        match self.classify_arrival(meta, self.live(), step.now.coarse) {
             IdleAction::Retire(reason) => self.retire(resource, reason, None, step),
             IdleAction::Check if meta.skipped_check => self.check(resource, step),
             IdleAction::Lend if self.has_waiter_to_serve() => {
                 self.hand_off(resource, connect, step)
             }
             IdleAction::Lend | IdleAction::Check => self.store(resource, step),
+        }
+    }
+
+    /// Classifies a resource that joins `others` live ones.
+    #[inline]
+    fn classify_arrival(&self, meta: &Metadata, others: usize, now: CoarseInstant) -> IdleAction {
+        if self.phase == Phase::Closed {
+            IdleAction::Retire(CloseReason::PoolClosed)
+        } else if !Gate(self.first_current_id).admits(meta.id) {
+            IdleAction::Retire(CloseReason::Cleared)
+        } else if others >= self.limits.max_size {
+            IdleAction::Retire(CloseReason::Shrunk)
+        } else {
+            self.ages.classify(meta, now, false)
         }
     }
 
@@ -241,11 +255,17 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
 
     #[inline]
     fn hand_off(&mut self, resource: R, connect: Option<Nanos>, step: &mut Step<R, W>) {
+        let waiter = self.next_waiter(connect, step);
+        self.count_lent(step);
+        step.reply(waiter, Reply::Resource(resource));
+    }
+
+    #[inline]
+    fn next_waiter(&mut self, connect: Option<Nanos>, step: &Step<R, W>) -> W {
         let (ticket, waiter) = self.queue.pop().expect("the caller saw a waiter");
         self.registry
             .record_wait(step.now.exact.since(ticket.since), connect);
-        self.count_lent(step);
-        step.reply(waiter, Reply::Resource(resource));
+        waiter
     }
 
     #[inline]

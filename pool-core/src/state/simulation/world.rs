@@ -203,7 +203,12 @@ impl World {
         {
             self.cache.push(thing);
         } else {
-            self.step_without_drain(|world, step| world.machine.give_back(thing, step));
+            self.step_without_drain(
+                |world, step| match world.machine.pass_on(&thing.meta, step) {
+                    Some(waiter) => world.carry_out(Action::Reply(waiter, Reply::Resource(thing))),
+                    None => world.machine.give_back(thing, step),
+                },
+            );
         }
     }
 
