@@ -52,7 +52,10 @@ fn main() -> anyhow::Result<()> {
                 let mut tally = pool.pinjam()?;
                 tally.add(job)?;
                 let total = tally.add(job)?;
-                println!("{job} + {job} = {total}, in session {}", tally.id());
+                println!(
+                    "{job} + {job} = {total}, in session {}",
+                    pinjam::Loan::id(&tally)
+                );
                 Ok(())
             })
         })

@@ -1,6 +1,5 @@
 //! When the user's hooks run, among the connector's.
 
-use std::error::Error as _;
 use std::io;
 use std::time::Duration;
 
@@ -179,7 +178,10 @@ fn a_plain_resets_error_is_in_the_close_event() {
 fn a_failed_setup_closes_the_resource_and_is_the_connect_error() {
     let (pool, journal) = pool!(Fake; setup = slow_refuse);
     let error = pool.warm_up_blocking().unwrap_err();
-    assert_eq!(error.source().unwrap().to_string(), "no such schema");
+    assert_eq!(
+        error.connector_error().unwrap().to_string(),
+        "no such schema"
+    );
     assert!(journal.take().starts_with("connect close"));
 }
 
@@ -257,7 +259,9 @@ fn an_error_of_the_users_connect_keeps_its_type() {
         .pinjam()
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConnectFailed);
-    assert!(is_missing(error.source().unwrap().downcast_ref().unwrap()));
+    assert!(is_missing(
+        error.connector_error().unwrap().downcast_ref().unwrap()
+    ));
 
     let busy = DevicePool::new(Device(io::ErrorKind::ResourceBusy)).unwrap();
     let error = busy.pinjam_within(Duration::from_millis(20)).unwrap_err();
@@ -282,7 +286,7 @@ fn a_setup_that_leaves_a_transaction_open_fails_the_connect() {
     let (pool, journal) = pool!(Fake; setup = begin);
     let error = pool.pinjam().unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ConnectFailed);
-    let cause = error.source().unwrap().to_string();
+    let cause = error.connector_error().unwrap().to_string();
     assert!(cause.starts_with("the `setup` hook left a transaction open"));
     assert!(journal.take().starts_with("connect close"));
 }

@@ -6,7 +6,8 @@ use std::io;
 use crate::support::*;
 
 fn io_kind(error: &pinjam::Error) -> io::ErrorKind {
-    let source = error.source().expect("the error has a source");
+    assert!(error.source().is_none(), "the text has it already");
+    let source = error.connector_error().expect("a connect has failed");
     source.downcast_ref::<io::Error>().unwrap().kind()
 }
 
@@ -59,7 +60,7 @@ on_both_pools! {
         let holder = format!("oldest loans: #1 from {}", site(line));
         assert_says(&error, &["look for a leak", "1 of 1 in use, 1 waiting", &holder]);
         assert!(!error.to_string().contains("itself"));
-        assert!(error.source().is_none());
+        assert!(error.connector_error().is_none());
     }
 
     async fn a_timeout_behind_a_backlog_says_so(server) {
@@ -97,7 +98,7 @@ on_both_pools! {
                 barrier.wait().await;
                 let (error, second) = (pool.acquire_within(ms(20)).await.unwrap_err(), line!());
                 barrier.wait().await;
-                let own = format!("the waiting task itself borrowed #{} at {}", held.id(), site(first));
+                let own = format!("the waiting task itself borrowed #{} at {}", Loan::id(&held), site(first));
                 assert_says(&error, &[&own, &format!("a loan at {}", site(second))]);
             }
         })

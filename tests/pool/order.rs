@@ -12,12 +12,12 @@ on_both_pools! {
             let (own_pool, order) = (pool.clone(), Arc::clone(&order));
             tasks.push(tokio::spawn(async move {
                 let loan = own_pool.acquire().await.unwrap();
-                order.lock().unwrap().push((name, loan.id()));
+                order.lock().unwrap().push((name, Loan::id(&loan)));
                 loan
             }));
             eventually(|| pool.stats().waiting == waiting).await;
         }
-        let expected = [("third", second.id()), ("fourth", first.id())];
+        let expected = [("third", Loan::id(&second)), ("fourth", Loan::id(&first))];
 
         drop(second);
         let third = tasks.remove(0).await.unwrap();

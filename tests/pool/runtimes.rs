@@ -188,7 +188,7 @@ fn pools_and_loans_can_cross_threads() {
             .build()
             .unwrap(),
     );
-    assert_eq!(crosses(pool.pinjam().unwrap()).id(), 1);
+    assert_eq!(Loan::id(&crosses(pool.pinjam().unwrap())), 1);
 }
 
 #[test]

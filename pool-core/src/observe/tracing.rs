@@ -44,7 +44,7 @@ fn log(event: &Event<'_>, slow: Duration) {
             let text = error.map(|error| Chain(error).to_string());
             let (error, why) = (text.as_deref(), field::debug(reason));
             match reason {
-                // One cut short by its runtime's shutdown would be a false lead.
+                // A connect that its runtime's shutdown cut short says nothing about the server.
                 CloseReason::ConnectFailed if !abandoned => {
                     warn!(target: "pinjam", pool, address, id, error, "connect failed");
                 }

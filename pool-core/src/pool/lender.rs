@@ -53,8 +53,8 @@ pub struct Lender<C: Lend> {
     pub(crate) conditions: Option<Arc<Conditions>>,
 }
 
-/// Resources keep the engine alive, so the handles count themselves apart, here. It is padded
-/// so that cloning a handle does not disturb those who only read through one.
+/// Closes the pool when the last handle is dropped. The engine's own count cannot say when that is,
+/// as resources hold references too. The padding keeps this count off the line that checkouts read.
 struct Owner<C: Lend>(CachePadded<Arc<Engine<C>>>);
 
 impl<C: Lend> Drop for Owner<C> {

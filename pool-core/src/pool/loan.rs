@@ -29,9 +29,9 @@ use crate::runtime::Entry;
 /// drop(loan);
 ///
 /// let loan = pool.pinjam()?;
-/// assert!(loan.id() == 1 && loan.is_empty()); // the same buffer, cleaned
+/// assert!(pinjam::Loan::id(&loan) == 1 && loan.is_empty()); // the same buffer, cleaned
 /// loan.discard();
-/// assert_eq!(pool.pinjam()?.id(), 2);
+/// assert_eq!(pinjam::Loan::id(&pool.pinjam()?), 2);
 /// # Ok::<(), pinjam::BoxError>(())
 /// ```
 #[must_use = "a loan goes back to the pool as soon as it is dropped"]
@@ -55,8 +55,11 @@ impl<C: Lend> Loan<C> {
 
     /// The resource's number in its pool, counted from 1, as events and errors give it. It is 0
     /// where the driver pools by itself, as a loan then belongs to no one connection.
-    pub fn id(&self) -> u64 {
-        self.entry().shared.record.shown_id(self.entry().meta.id)
+    ///
+    /// Call it as `Loan::id(&loan)`. It is not a method, so that it does not hide the resource's own
+    /// `id`.
+    pub fn id(loan: &Self) -> u64 {
+        loan.entry().shared.record.shown_id(loan.entry().meta.id)
     }
 
     /// Has the pool close the resource instead of lending it again.
@@ -110,7 +113,7 @@ impl<C: Lend> fmt::Debug for Loan<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Loan")
             .field("pool", &self.entry().shared.engine.events.label())
-            .field("id", &self.id())
+            .field("id", &Self::id(self))
             .finish_non_exhaustive()
     }
 }

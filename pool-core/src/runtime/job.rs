@@ -20,7 +20,7 @@ pub(crate) struct Job<C: Lend> {
     id: u64,
     work: Work,
     entry: Option<Box<Entry<C>>>,
-    /// For a close, the error that led to it, and the address that outlasts the entry.
+    /// For a close: the error that led to it, and the address to report once the entry is gone.
     cause: Option<Cause>,
     address: Option<Box<str>>,
     /// `None` for a reset that the machine does not know of yet, and still counts as lent.
@@ -128,10 +128,10 @@ impl<C: Lend> Job<C> {
             return Err(Failure::new(error, permanent));
         }
         connector.on_ready(&mut resource);
-        // As a failed connect this is backed off from. At a checkout it would be replaced at once.
+        // Failing the connect makes the pool back off. At a checkout it would reconnect in a loop.
         if engine.hooks.is_broken(connector, &mut resource) {
             connector.drive_close(resource).await;
-            return Err(HookError::BornBroken.into());
+            return Err(HookError::BrokenWhenNew.into());
         }
         let entry = Entry::new(id, resource, Arc::clone(engine));
         let duration = Instant::now().since(started).into();

@@ -16,7 +16,7 @@ use super::{Engine, Job};
 use crate::config::{Limits, Options};
 use crate::runtime::runner::Runner;
 use crate::types::drive::Plain;
-use crate::{ErrorKind, Events, Lend, Lender, Returned};
+use crate::{ErrorKind, Events, Lend, Lender, Loan, Returned};
 
 #[derive(Default)]
 struct Counter {
@@ -93,7 +93,7 @@ fn borrow_once(pool: &Lender<Counter>) -> JoinHandle<Result<u64, ErrorKind>> {
     let pool = pool.clone();
     spawn(move || {
         block_on(pool.acquire())
-            .map(|loan| loan.id())
+            .map(|loan| Loan::id(&loan))
             .map_err(|error| error.kind())
     })
 }
@@ -136,7 +136,7 @@ fn a_hand_off_against_a_cancellation_reaches_the_next_waiter() {
         assert!(!is_ready(first.as_mut()) && !is_ready(second.as_mut()));
         let returner = spawn(move || drop(loan));
         drop(first);
-        assert_eq!(block_on(second).unwrap().id(), 1);
+        assert_eq!(Loan::id(&block_on(second).unwrap()), 1);
         returner.join().unwrap();
     });
 }
@@ -158,7 +158,7 @@ fn a_hand_off_against_a_timeout_loses_nothing() {
         returner.join().unwrap();
         let totals = pool.engine().step(|machine, _| machine.totals());
         assert_eq!(totals.timed_out, u64::from(!served));
-        assert_eq!(pool.try_acquire().unwrap().id(), 1);
+        assert_eq!(Loan::id(&pool.try_acquire().unwrap()), 1);
     });
 }
 

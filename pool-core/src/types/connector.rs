@@ -51,8 +51,8 @@ pub trait Lend: Send + Sync + 'static {
     /// What the pool lends.
     type Resource: Send + 'static;
 
-    /// Why a hook failed. It becomes the source of the pool's [`Error`](crate::Error), so it must
-    /// not show a secret.
+    /// Why a hook failed. Its text goes into the pool's [`Error`](crate::Error), so it must not
+    /// show a secret.
     type Error: Into<BoxError> + Send + 'static;
 
     /// Whether this connector's clean-up also undoes a user's `setup`, which then runs again.

@@ -1,4 +1,4 @@
-//! How things stood when a caller was refused, and the words for it.
+//! The state of the pool when a caller was refused, and the error text that describes it.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -37,7 +37,7 @@ pub(crate) struct Diagnosis {
     pub counts: Counts,
     /// The latest connect's error, and its age.
     pub last_error: Option<(Cause, Nanos)>,
-    /// The rest costs a look at every resource, so only a timeout has it.
+    /// The remaining fields need a scan of every resource, so they are filled only for a timeout.
     pub holders: Arc<[Holder]>,
     pub longest_connect: Option<Nanos>,
     pub longest_maintenance: Option<Nanos>,
@@ -48,7 +48,7 @@ impl Diagnosis {
         self.last_error.as_ref().map(|(cause, _)| cause)
     }
 
-    /// The whole story of a timeout.
+    /// Writes the text of a timeout: its likely cause, the counts, and the oldest loans.
     pub fn explain(&self, f: &mut fmt::Formatter<'_>, asked: Asked, waited: Nanos) -> fmt::Result {
         write!(f, "timed out after {} ", Rounded(waited))?;
         match asked {
@@ -74,7 +74,7 @@ impl Diagnosis {
         Ok(())
     }
 
-    /// The counts, and the last connect error.
+    /// Writes the counts and the last connect error.
     pub fn summarize(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counts = &self.counts;
         write!(f, " ({} of {} in use", counts.in_use, counts.max_size)?;
@@ -131,7 +131,7 @@ impl fmt::Display for Numbered {
     }
 }
 
-/// A time with no more digits than a reader wants.
+/// A time in whole milliseconds, or from one second on in tenths of a second.
 struct Rounded(Nanos);
 
 impl fmt::Display for Rounded {

@@ -89,7 +89,7 @@ impl Connections {
     }
 }
 
-/// What listeners hear of an event of the engine's, where the resources are handles.
+/// Adapts an event for a pool of handles. A handle's own opening and closing are not reported.
 pub(crate) fn hide_handle(mut kind: EventKind<'_>) -> Option<EventKind<'_>> {
     match &mut kind {
         EventKind::ConnectionCreated { .. }

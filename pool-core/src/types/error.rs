@@ -39,13 +39,14 @@ pub enum ErrorKind {
 
 /// Why a pool could not do what it was asked.
 ///
-/// The text names the pool and says how things stood. The [source](std::error::Error::source) is
-/// the connector's latest connect error, if its latest connect failed.
+/// Its text is complete: it names the pool, says how things stood, and includes the latest connect
+/// error. So it has no [`source`](std::error::Error::source), which a report would print a second
+/// time. To inspect the connect error, use [`connector_error`](Self::connector_error).
 #[derive(Clone)]
 pub struct Error {
-    /// A short label is copied, so a refused `try_acquire` writes to nothing that is shared.
+    /// A short label is stored inline, so a refused `try_acquire` touches no reference count.
     pool: SmolStr,
-    /// `None` for `AllInUse`, which needs no account.
+    /// `None` for `AllInUse`, which must be cheap to make.
     report: Option<Arc<Report>>,
 }
 
@@ -69,7 +70,7 @@ pub(crate) enum Asked {
     Close,
 }
 
-/// The machine's side of an error, shared by all whom it refuses at one time.
+/// The machine's part of an error. Callers who are refused at the same moment share one.
 pub(crate) struct Refusal {
     pub kind: ErrorKind,
     pub diagnosis: Diagnosis,
@@ -111,7 +112,7 @@ impl Error {
         Self { pool, report: None }
     }
 
-    /// `cause` is the connector's account.
+    /// `cause` is the connector's explanation.
     pub(crate) fn over_budget(pool: SmolStr, cause: Cause) -> Self {
         let refusal = Refusal::caused_by(ErrorKind::OverBudget, cause);
         Self::new(pool, refusal, Asked::WarmUp, Nanos::ZERO)
@@ -195,18 +196,14 @@ fn write_cause(f: &mut fmt::Formatter<'_>, headline: &str, cause: Option<&Cause>
     cause.map_or(Ok(()), |cause| write!(f, ": {}", Chain(&**cause)))
 }
 
-/// `unwrap` and `main` print this form, so it is the one to read.
+/// `unwrap` and `main` print this form, so it is written for people to read.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {self}", self.kind())
     }
 }
 
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.connector_error()
-    }
-}
+impl std::error::Error for Error {}
 
 /// A connector's error, which many callers may be told of.
 pub(crate) type Cause = Arc<dyn std::error::Error + Send + Sync>;
@@ -258,14 +255,15 @@ impl Work {
     }
 }
 
-/// A hook that ended without an answer of its own.
+/// A job's failure that is not an error returned by its hook.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum HookError {
     Overdue(Work),
     /// The panic's message may hold a secret, so it is left to the panic hook.
     Panicked(Work),
+    /// The job was dropped unfinished, with its runtime or for lack of a thread.
     Abandoned(Work),
-    BornBroken,
+    BrokenWhenNew,
 }
 
 impl fmt::Display for HookError {
@@ -277,7 +275,7 @@ impl fmt::Display for HookError {
             }
             Self::Panicked(work) => write!(f, "`{}` panicked", work.names().0),
             Self::Abandoned(work) => write!(f, "`{}` lost its thread or runtime", work.names().0),
-            Self::BornBroken => f.write_str("the new resource was already broken"),
+            Self::BrokenWhenNew => f.write_str("the new resource was already broken"),
         }
     }
 }

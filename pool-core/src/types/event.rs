@@ -80,6 +80,7 @@ pub enum EventKind<'a> {
 
 /// Why a checkout gave no loan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CheckoutFailure {
     /// The caller got an error of this kind.
     Error(crate::ErrorKind),

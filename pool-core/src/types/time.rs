@@ -1,8 +1,8 @@
 //! Time as plain numbers, so that the machine can run on a virtual clock.
 //!
-//! There are two timelines, and the types keep them apart because they may drift (one counts a
-//! laptop's sleep and the other does not). Deadlines and waits are [`Instant`]. Ages are [`CoarseInstant`],
-//! which is several times cheaper to read.
+//! There are two clocks. Deadlines and waits use the exact [`Instant`]. The ages of resources use
+//! [`CoarseInstant`], which is several times cheaper to read. The types keep them apart because they
+//! may drift: one counts the time that a laptop sleeps, and the other does not.
 
 use std::time::Duration;
 
@@ -37,12 +37,12 @@ impl From<TimeLimit> for Nanos {
 }
 
 impl From<Nanos> for Duration {
-    fn from(span: Nanos) -> Self {
-        Self::from_nanos(span.0)
+    fn from(nanos: Nanos) -> Self {
+        Self::from_nanos(nanos.0)
     }
 }
 
-/// Nanoseconds since some start, on one of the two timelines.
+/// Nanoseconds since some start, on one of the two clocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TimePoint<const COARSE: bool>(pub u64);
 
@@ -53,8 +53,8 @@ impl<const COARSE: bool> TimePoint<COARSE> {
     pub const NEVER: Self = Self(u64::MAX);
 
     #[inline]
-    pub fn after(self, span: Nanos) -> Self {
-        Self(self.0.saturating_add(span.0))
+    pub fn after(self, nanos: Nanos) -> Self {
+        Self(self.0.saturating_add(nanos.0))
     }
 
     #[inline]

@@ -26,7 +26,10 @@ async fn a_derived_pool_governs_the_driver() {
         shop.acquire().await.unwrap_err().kind(),
         ErrorKind::QueueFull
     );
-    assert_eq!((mongo.id(), shop.stats().peak_size), (0, 1));
+    assert_eq!(
+        (pool_core::Loan::id(&mongo), shop.stats().peak_size),
+        (0, 1)
+    );
     assert_eq!(
         mongo.server_connections().await.unwrap().budgeted(),
         Some(30)

@@ -51,7 +51,7 @@ async fn stats_and_events_count_connections_and_not_handles() {
     for _ in 0..3 {
         loans.push(pool.acquire().await.unwrap());
     }
-    assert!(loans.iter().all(|loan| loan.id() == 0));
+    assert!(loans.iter().all(|loan| pool_core::Loan::id(loan) == 0));
     loans.pop().unwrap().discard();
     assert_eq!((pool.stats().in_use, pool.stats().idle), (2, 0));
     drop(loans);

@@ -64,7 +64,10 @@ async fn refusal(pool: &Pool<Postgres>) -> String {
 
 /// Everything that an error and its sources can print.
 fn all_words(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |error| error.source());
+    let chain = std::iter::successors(Some(error), |error| match error.downcast_ref() {
+        Some(pool) => pool_core::Error::connector_error(pool),
+        None => error.source(),
+    });
     let texts: Vec<String> = chain.map(|error| format!("{error}\n{error:?}")).collect();
     texts.join("\n")
 }

@@ -1,6 +1,5 @@
 //! Passwords: odd, wrong and rotating.
 
-use std::error::Error;
 use std::future::{pending, ready};
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -118,7 +117,7 @@ async fn a_providers_error_reaches_the_caller_and_is_not_the_end() {
         &error.to_string(),
         "the password provider failed: the vault is sealed",
     );
-    let mut sources = std::iter::successors(error.source(), |&error| error.source());
+    let mut sources = std::iter::successors(error.connector_error(), |&error| error.source());
     assert!(sources.any(|source| source.is::<io::Error>()));
 
     *sealed.lock().unwrap() = false;

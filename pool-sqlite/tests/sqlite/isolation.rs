@@ -96,7 +96,7 @@ fn ordinary_work_keeps_its_connection() {
         "select bm25(text), highlight(text, 0, '[', ']') from text where text match 'a'",
     ] {
         db.blocking().batch_execute(sql).unwrap();
-        assert_eq!(db.pinjam().unwrap().id(), 1, "{sql}");
+        assert_eq!(pool_core::Loan::id(&db.pinjam().unwrap()), 1, "{sql}");
     }
 }
 
@@ -372,7 +372,7 @@ fn the_pools_pragmas_and_setup_reach_every_borrower() {
         assert_eq!(number(&conn, "select seven() + count(*) from scratch"), 7);
         assert_eq!(number(&conn, "pragma recursive_triggers"), 1);
         assert_eq!(number(&conn, "pragma cache_size"), 33);
-        assert_eq!(conn.id(), id);
+        assert_eq!(pool_core::Loan::id(&conn), id);
     };
     check(1);
     check(1);

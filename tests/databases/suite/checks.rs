@@ -134,7 +134,12 @@ pub async fn no_output_shows_the_password<D: Served>() {
     let database = D::create();
     let output = Arc::new(Mutex::new(String::new()));
     let show_error = |error: &(dyn Error + 'static)| {
-        for error in std::iter::successors(Some(error), |&error| error.source()) {
+        let connect = error
+            .downcast_ref()
+            .and_then(pinjam::Error::connector_error);
+        let chains = [Some(error), connect]
+            .map(|first| std::iter::successors(first, |&error| error.source()));
+        for error in chains.into_iter().flatten() {
             writeln!(output.lock(), "{error} {error:#?}").unwrap();
         }
     };
