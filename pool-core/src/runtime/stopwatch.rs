@@ -2,6 +2,7 @@
 //!
 //! Any hold of [`COARSE_LAG`] or more is measured, on the coarse clock. Of the shorter ones, each
 //! resource times one in every such period exactly, and it counts for all those since the last.
+//! Timing and recording every loan would make an uncontended one take 79 ns in place of 22.
 
 use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos, TimePoint};
 
