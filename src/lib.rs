@@ -41,6 +41,7 @@
 //! | `postgres`, `mysql`, `mongodb`, `sqlite` | the module of that name |
 //! | `sqlite-bundled` | `sqlite`, with SQLite built in |
 //! | `postgres-chrono`, `postgres-json`, `postgres-time`, `postgres-uuid`, `mysql-chrono`, `mysql-time` | the driver's conversions for that crate |
+//! | `sqlx`, `diesel`, `diesel-async` | the module of that name, with a PostgreSQL connector that lends that library's connections |
 //! | `r2d2`, `bb8` | the module of that name, which runs those pools' managers |
 //! | `serde` | `Deserialize` for [`TimeLimit`] and the connectors |
 //! | `tracing` | log lines under the target `pinjam` |
@@ -80,6 +81,15 @@ pub use pool_mysql as mysql;
 #[cfg(feature = "postgres")]
 #[doc(inline)]
 pub use pool_postgres as postgres;
+#[cfg(feature = "diesel")]
+#[doc(inline)]
+pub use pool_postgres::libraries::diesel;
+#[cfg(feature = "diesel-async")]
+#[doc(inline)]
+pub use pool_postgres::libraries::diesel_async;
+#[cfg(feature = "sqlx")]
+#[doc(inline)]
+pub use pool_postgres::libraries::sqlx;
 #[doc(inline)]
 pub use pool_sql as sql;
 #[cfg(feature = "sqlite")]
@@ -90,6 +100,8 @@ pub use pool_sqlite as sqlite;
 pub mod prelude {
     #[cfg(any(feature = "derive", feature = "tokio"))]
     pub use crate::Pool;
+    #[cfg(feature = "sqlx")]
+    pub use crate::sqlx::PoolExt as _;
     #[cfg(feature = "mysql")]
     pub use pool_mysql::{Query as _, TransactionExt as _};
     #[cfg(feature = "postgres")]

@@ -17,6 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::dial::Canceller;
+use crate::driver::Driver;
 use crate::error::Cause;
 use crate::tap::{Activity, Death};
 use crate::{Connection, Error, ErrorKind};
@@ -122,7 +123,7 @@ impl fmt::Debug for CancelHandle {
     }
 }
 
-impl Connection {
+impl<D: Driver> Connection<D> {
     /// A handle that can cancel this loan's statements, and never those of a later loan.
     pub fn cancel_handle(&self) -> CancelHandle {
         CancelHandle {
@@ -149,7 +150,7 @@ impl Connection {
             self.cancel_all().await?;
         }
         if self.in_transaction() {
-            self.batch("ROLLBACK").await?;
+            D::run(self, "ROLLBACK").await?;
         }
         Ok(())
     }
@@ -164,9 +165,7 @@ impl Connection {
 
     /// Waits until all that the last borrower sent has ended, and cancels what is slow to end.
     pub(crate) async fn settle(&self) -> Result<(), Error> {
-        let call = self.begin_call("")?;
-        let marker = async { self.end(call, self.client.batch_execute(&self.marker).await) };
-        if self.cancel_until(pin!(marker)).await? {
+        if self.cancel_until(pin!(D::run(self, &self.marker))).await? {
             return Ok(());
         }
         let text = "an abandoned statement was not seen to stop at its cancel request";

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -18,6 +17,7 @@ use crate::cache::Cache;
 use crate::cancel::CancelRights;
 use crate::connector::Shared;
 use crate::dial::{Address, Canceller, Socket};
+use crate::driver::Driver;
 use crate::errand::Errand;
 use crate::link::Link;
 use crate::sql::{Class, Outline};
@@ -28,8 +28,8 @@ use crate::{Error, ErrorKind, Pooler, sql};
 ///
 /// Its queries are those of [`Query`](crate::Query). Its futures need no runtime of the caller's,
 /// since a task of the pool's drives the socket.
-pub struct Connection {
-    pub(crate) client: Client,
+pub struct Connection<D = Client> {
+    pub(crate) client: D,
     pub(crate) link: Arc<Link>,
     pub(crate) pool: Arc<Shared>,
     pub(crate) server: Server,
@@ -105,6 +105,30 @@ pub(crate) struct Call {
     pub attends: bool,
 }
 
+impl<D: Driver> Connection<D> {
+    /// Whether a transaction is open whose end is not yet on its way.
+    pub(crate) fn in_transaction(&self) -> bool {
+        let (tap, borrower) = (self.link.tap.lock(), &self.borrower);
+        let awaits_begin = tap.deferred_begins_run() < borrower.deferred_begins.load(Relaxed);
+        (tap.seen.in_transaction || awaits_begin) && !borrower.ending.load(Relaxed)
+    }
+
+    /// Whether each transaction may reach another session.
+    pub(crate) fn roams(&self) -> bool {
+        self.server.pooler == Some(Pooler::Transaction)
+    }
+
+    /// Queues a request without waiting, as a drop must.
+    pub(crate) fn enqueue(&self, sql: &str) {
+        self.client.enqueue(sql);
+    }
+
+    /// Queues an instruction to the tap.
+    pub(crate) fn mark(&self, marker: Marker<'_>) {
+        self.enqueue(&marker.encode(&self.marker));
+    }
+}
+
 impl Connection {
     /// The driver's client, for what [`Query`](crate::Query) does not offer.
     ///
@@ -122,28 +146,6 @@ impl Connection {
     pub fn client_mut(&mut self) -> &mut Client {
         self.client();
         &mut self.client
-    }
-
-    /// Whether a transaction is open whose end is not yet on its way.
-    pub(crate) fn in_transaction(&self) -> bool {
-        let (tap, borrower) = (self.link.tap.lock(), &self.borrower);
-        let awaits_begin = tap.deferred_begins_run() < borrower.deferred_begins.load(Relaxed);
-        (tap.seen.in_transaction || awaits_begin) && !borrower.ending.load(Relaxed)
-    }
-
-    /// Whether each transaction may reach another session.
-    pub(crate) fn roams(&self) -> bool {
-        self.server.pooler == Some(Pooler::Transaction)
-    }
-
-    /// Queues a request without waiting, as a drop must.
-    pub(crate) fn enqueue(&self, sql: &str) {
-        self.client.batch_execute(sql).now_or_never();
-    }
-
-    /// Queues an instruction to the tap.
-    pub(crate) fn mark(&self, marker: Marker<'_>) {
-        self.enqueue(&marker.encode(&self.marker));
     }
 
     /// Has every request of this loan run in a read-only transaction of its own, which is rolled
@@ -269,7 +271,7 @@ impl Connection {
     }
 }
 
-impl fmt::Debug for Connection {
+impl<D> fmt::Debug for Connection<D> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connection")
             .field("server", &format_args!("{}", self.server.address))

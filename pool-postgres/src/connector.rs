@@ -7,23 +7,21 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use pool_core::{BoxError, ConfigError, Connector, Lend, Returned, SessionValues, Settings};
 use tokio::runtime::Handle;
+use tokio_postgres::Client;
 
 use crate::cache::{Cache, Stamp};
 use crate::config::{Endpoint, Host};
 use crate::connection::{Borrower, Server, Task};
 use crate::dial::Dialer;
+use crate::driver::Driver;
 use crate::errand::Errand;
 use crate::error::Cause;
-use crate::link::{Tapped, drive};
+use crate::link::{Link, Tapped, drive};
 use crate::reset::{Reset, text_rows};
 use crate::tap::{LoanEnd, Marker, Profile, Seen, identity_sql};
-use crate::{Connection, Error, ErrorKind, Postgres, scope};
+use crate::{Connection, Error, ErrorKind, Pooler, Postgres, scope};
 
 const DEFAULT_CACHE: usize = 256;
-
-/// A dropped `prepare` leaks its statement. A connection is retired once it has this many more
-/// than its cache explains.
-const SPARE_STATEMENTS: usize = 512;
 
 /// Unlike `SHOW transaction_read_only`, this is blind to what a borrower has set.
 const SERVER_IS_READ_ONLY: &str = "SELECT pg_catalog.pg_is_in_recovery() OR reset_val::bool \
@@ -56,6 +54,63 @@ impl Postgres {
     pub fn statement_cache(mut self, statements: usize) -> Self {
         self.sessions.cache = Some(statements);
         self
+    }
+
+    /// Opens a connection, whose requests are sent by what `take_over` makes of its client.
+    pub(crate) async fn open<D: Driver, F>(
+        &self,
+        take_over: impl FnOnce(Client) -> F,
+    ) -> Result<Connection<D>, Error>
+    where
+        F: Future<Output = Result<D, Error>>,
+    {
+        let pool = Arc::clone(self.shared()?);
+        let generation = pool.dialer.hosts.generation();
+        let marker = marker_secret()?;
+        let dialed = pool
+            .dialer
+            .dial(|socket| Tapped::new(socket, &marker))
+            .await;
+        let dialed = dialed.map_err(|error| Error::caused_by(Cause::Dial(error)))?;
+        let (link, remains) = dialed.handle;
+        let driver = drive(dialed.connection, Arc::clone(&link), pool.patience);
+        let (errand, task) = Errand::new(Box::pin(driver));
+        let task = tokio::spawn(task);
+        let state = pool_sql::State::new(&pool.settings).with_database(pool.dialer.database());
+        let Host { endpoint, port } = &dialed.address.host;
+        let state = match endpoint {
+            Endpoint::Network { name, .. } => state.with_server(name, Some(*port)),
+            _ => state.with_server(dialed.address.host.to_string(), None),
+        };
+        let now = Stamp {
+            time: Instant::now(),
+            schema_version: pool.schema_version.load(Relaxed),
+        };
+        examine::<D>(&dialed.client, &link, &pool, dialed.pooler).await?;
+        Ok(Connection {
+            client: take_over(dialed.client).await?,
+            link,
+            server: Server {
+                address: dialed.address,
+                canceller: dialed.canceller,
+                pooler: dialed.pooler,
+                writable: dialed.writable,
+                generation,
+            },
+            task: Task {
+                runtime: Handle::current(),
+                abort: task.abort_handle(),
+                errand,
+                remains,
+            },
+            marker: marker.into(),
+            cache: Mutex::new(Cache::new(pool.cache, now)),
+            borrower: Borrower::default(),
+            state,
+            returned: Instant::now(),
+            cancel_rights: Arc::default(),
+            pool,
+        })
     }
 
     fn shared(&self) -> Result<&Arc<Shared>, Error> {
@@ -96,16 +151,11 @@ impl Lend for Postgres {
     }
 
     fn on_ready(&self, connection: &mut Connection) {
-        // What `setup` has prepared is meant for every borrower.
-        connection.link.tap.lock().seen.tainted = false;
-        connection.borrower = Borrower::default();
+        connection.on_ready();
     }
 
     fn is_broken(&self, connection: &mut Connection) -> bool {
-        let mut tap = connection.link.tap.lock();
-        // A pooler may keep a client waiting for a session, and that is no silence.
-        tap.may_probe = connection.server.pooler.is_none();
-        connection.is_spent(&tap.seen) || tap.has_wrong_encoding()
+        connection.is_broken()
     }
 
     fn apply_session(
@@ -113,8 +163,7 @@ impl Lend for Postgres {
         connection: &mut Connection,
         values: &SessionValues,
     ) -> impl Future<Output = Result<(), BoxError>> + Send {
-        let enter = |settings| connection.link.tap.lock().enter_scope(settings);
-        std::future::ready(scope::settings(values).map(enter).map_err(Into::into))
+        std::future::ready(connection.enter_scope(values))
     }
 
     fn in_transaction(&self, connection: &Connection) -> bool {
@@ -122,35 +171,7 @@ impl Lend for Postgres {
     }
 
     fn on_return(&self, connection: &mut Connection) -> Returned {
-        let left_nothing = std::mem::take(&mut connection.borrower).left_nothing();
-        connection.state.end_loan();
-        connection.returned = Instant::now();
-        let was_cancelled = connection.cancel_rights.end_loan();
-        let mut tap = connection.link.tap.lock();
-        let seen = &tap.seen;
-        let refused_write = seen.refused_write && !connection.pool.read_only;
-        // Not left to `reset`: by then the caller's next write would be on another old connection.
-        if refused_write && seen.made_read_only {
-            connection.leave_server();
-            return Returned::Broken;
-        }
-        if was_cancelled || connection.is_spent(seen) {
-            return Returned::Broken;
-        }
-        let end = match left_nothing && !refused_write {
-            true => tap.try_end_loan(),
-            false => LoanEnd::NeedsMarker,
-        };
-        drop(tap);
-        match end {
-            LoanEnd::Done => {}
-            LoanEnd::NeedsWake => connection.mark(Marker::Wake),
-            LoanEnd::NeedsMarker => {
-                connection.mark(Marker::EndLoan);
-                return Returned::NeedsReset;
-            }
-        }
-        Returned::Clean
+        connection.on_return()
     }
 
     fn is_permanent(&self, error: &Error) -> bool {
@@ -172,54 +193,7 @@ impl Lend for Postgres {
 
 impl Connector for Postgres {
     async fn connect(&self) -> Result<Connection, Error> {
-        let pool = Arc::clone(self.shared()?);
-        let generation = pool.dialer.hosts.generation();
-        let marker = marker_secret()?;
-        let dialed = pool
-            .dialer
-            .dial(|socket| Tapped::new(socket, &marker))
-            .await;
-        let dialed = dialed.map_err(|error| Error::caused_by(Cause::Dial(error)))?;
-        let (link, remains) = dialed.handle;
-        let driver = drive(dialed.connection, Arc::clone(&link), pool.patience);
-        let (errand, task) = Errand::new(Box::pin(driver));
-        let task = tokio::spawn(task);
-        let state = pool_sql::State::new(&pool.settings).with_database(pool.dialer.database());
-        let Host { endpoint, port } = &dialed.address.host;
-        let state = match endpoint {
-            Endpoint::Network { name, .. } => state.with_server(name, Some(*port)),
-            _ => state.with_server(dialed.address.host.to_string(), None),
-        };
-        let now = Stamp {
-            time: Instant::now(),
-            schema_version: pool.schema_version.load(Relaxed),
-        };
-        let connection = Connection {
-            client: dialed.client,
-            link,
-            server: Server {
-                address: dialed.address,
-                canceller: dialed.canceller,
-                pooler: dialed.pooler,
-                writable: dialed.writable,
-                generation,
-            },
-            task: Task {
-                runtime: Handle::current(),
-                abort: task.abort_handle(),
-                errand,
-                remains,
-            },
-            marker: marker.into(),
-            cache: Mutex::new(Cache::new(pool.cache, now)),
-            borrower: Borrower::default(),
-            state,
-            returned: Instant::now(),
-            cancel_rights: Arc::default(),
-            pool,
-        };
-        connection.examine().await?;
-        Ok(connection)
+        self.open(async |client| Ok(client)).await
     }
 
     async fn validate(&self, connection: &mut Connection) -> Result<(), Error> {
@@ -230,19 +204,8 @@ impl Connector for Postgres {
         connection.abort_work().await
     }
 
-    /// The session's reset is already queued. This waits out what the borrower left behind.
     async fn reset(&self, connection: &mut Connection) -> Result<(), Error> {
-        connection.settle().await?;
-        let refused_write = std::mem::take(&mut connection.link.tap.lock().seen.refused_write);
-        if refused_write
-            && !connection.pool.read_only
-            && text_rows(&connection.client, SERVER_IS_READ_ONLY).await? == [["t"]]
-        {
-            connection.leave_server();
-            let text = "the server does not take writes";
-            return Err(Error::new(ErrorKind::Connection, text));
-        }
-        Ok(())
+        connection.finish_return().await
     }
 
     async fn close(&self, connection: Connection) {
@@ -250,18 +213,81 @@ impl Connector for Postgres {
     }
 }
 
-impl Connection {
+/// The hooks that do not depend on what drives the connection.
+impl<D: Driver> Connection<D> {
+    pub(crate) fn on_ready(&mut self) {
+        // What `setup` has prepared is meant for every borrower.
+        self.link.tap.lock().seen.tainted = false;
+        self.borrower = Borrower::default();
+    }
+
+    pub(crate) fn is_broken(&mut self) -> bool {
+        let mut tap = self.link.tap.lock();
+        // A pooler may keep a client waiting for a session, and that is no silence.
+        tap.may_probe = self.server.pooler.is_none();
+        self.is_spent(&tap.seen) || tap.has_wrong_encoding()
+    }
+
+    pub(crate) fn enter_scope(&mut self, values: &SessionValues) -> Result<(), BoxError> {
+        let settings = scope::settings(values)?;
+        self.link.tap.lock().enter_scope(settings);
+        Ok(())
+    }
+
+    pub(crate) fn on_return(&mut self) -> Returned {
+        let left_nothing = std::mem::take(&mut self.borrower).left_nothing();
+        self.state.end_loan();
+        self.returned = Instant::now();
+        let was_cancelled = self.cancel_rights.end_loan();
+        let mut tap = self.link.tap.lock();
+        let seen = &tap.seen;
+        let refused_write = seen.refused_write && !self.pool.read_only;
+        // Not left to `reset`: by then the caller's next write would be on another old connection.
+        if refused_write && seen.made_read_only {
+            self.leave_server();
+            return Returned::Broken;
+        }
+        if was_cancelled || self.is_spent(seen) {
+            return Returned::Broken;
+        }
+        let end = match left_nothing && !refused_write {
+            true => tap.try_end_loan(),
+            false => LoanEnd::NeedsMarker,
+        };
+        drop(tap);
+        match end {
+            LoanEnd::Done => {}
+            LoanEnd::NeedsWake => self.mark(Marker::Wake),
+            LoanEnd::NeedsMarker => {
+                self.mark(Marker::EndLoan);
+                return Returned::NeedsReset;
+            }
+        }
+        Returned::Clean
+    }
+
+    /// The session's reset is already queued. This waits out what the borrower left behind.
+    pub(crate) async fn finish_return(&self) -> Result<(), Error> {
+        self.settle().await?;
+        let refused_write = std::mem::take(&mut self.link.tap.lock().seen.refused_write);
+        if refused_write && !self.pool.read_only && self.client.ask(SERVER_IS_READ_ONLY).await? {
+            self.leave_server();
+            let text = "the server does not take writes";
+            return Err(Error::new(ErrorKind::Connection, text));
+        }
+        Ok(())
+    }
+
     /// Whether it must not be lent again.
     pub(crate) fn is_spent(&self, seen: &Seen) -> bool {
         seen.death.is_some()
             || seen.tainted
-            || seen.statements > self.pool.cache.saturating_add(SPARE_STATEMENTS)
+            || seen.statements > self.pool.cache.saturating_add(D::SPARE_STATEMENTS)
             || self.server.generation != self.pool.dialer.hosts.generation()
     }
 
     pub(crate) async fn ping(&self) -> Result<(), Error> {
-        let call = self.begin_call("")?;
-        self.end(call, self.client.check_connection().await)
+        D::run(self, "").await
     }
 
     /// Retires the pool's connections, if this one's server was the primary and is so no more.
@@ -270,40 +296,48 @@ impl Connection {
             (self.pool.dialer.hosts).fail_over(&self.server.address, self.server.generation);
         }
     }
+}
 
-    /// Finds out how a new session can be reset and what its identity is, and tells the tap.
-    async fn examine(&self) -> Result<(), Error> {
-        if !self.link.tap.lock().seen.is_utf8 {
-            let text = "the session's `client_encoding` is not UTF8, which the driver needs";
-            return Err(Error::new(ErrorKind::Refused, text));
-        }
-        let (pool, client, identity_sql) = (&self.pool, &self.client, identity_sql(false));
-        let discover = async {
-            match pool.resets {
-                true => Reset::discover(client, self.server.pooler.is_some())
-                    .await
-                    .map(Some),
-                false => Ok(None),
-            }
-        };
-        let (rows, reset) =
-            futures_util::future::join(text_rows(client, &identity_sql), discover).await;
-        // Where a server cannot say what a session is, nothing is cached.
-        let (identity, mut reset) = (rows.ok().and_then(|mut rows| rows.pop()), reset?);
-        let role = identity.as_ref().and_then(|row| row.first());
-        if let Some(reset) = &mut reset
-            && role.is_some_and(|role| role == "none")
-        {
-            reset.skip_role();
-        }
-        self.link.tap.lock().configure(Profile {
-            reset,
-            is_transaction_pooled: self.roams(),
-            identity: identity.filter(|_| pool.cache > 0),
-            schema_version: Arc::clone(&pool.schema_version),
-        });
-        Ok(())
+/// Finds out how a new session can be reset and what its identity is, and tells the tap.
+async fn examine<D: Driver>(
+    client: &Client,
+    link: &Link,
+    pool: &Shared,
+    pooler: Option<Pooler>,
+) -> Result<(), Error> {
+    if !link.tap.lock().seen.is_utf8 {
+        let text = "the session's `client_encoding` is not UTF8, which the driver needs";
+        return Err(Error::new(ErrorKind::Refused, text));
     }
+    let identity_sql = identity_sql(false);
+    let discover = async {
+        match pool.resets {
+            true => Reset::discover(client, pooler.is_some()).await.map(Some),
+            false => Ok(None),
+        }
+    };
+    let (rows, reset) =
+        futures_util::future::join(text_rows(client, &identity_sql), discover).await;
+    // Where a server cannot say what a session is, nothing is cached.
+    let (identity, mut reset) = (rows.ok().and_then(|mut rows| rows.pop()), reset?);
+    let role = identity.as_ref().and_then(|row| row.first());
+    if let Some(reset) = &mut reset
+        && role.is_some_and(|role| role == "none")
+    {
+        reset.skip_role();
+    }
+    if let Some(reset) = &mut reset {
+        let owned = |&(name, value): &(&str, &str)| (name.to_owned(), value.to_owned());
+        reset.login_values.extend(D::SETTINGS.iter().map(owned));
+    }
+    link.tap.lock().configure(Profile {
+        drops_plans_with_role: D::IGNORES_ROLE,
+        reset,
+        is_transaction_pooled: pooler == Some(Pooler::Transaction),
+        identity: identity.filter(|_| pool.cache > 0),
+        schema_version: Arc::clone(&pool.schema_version),
+    });
+    Ok(())
 }
 
 /// A text that no borrower can guess, so that no SQL is mistaken for a marker.

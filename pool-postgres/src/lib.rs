@@ -24,8 +24,12 @@ mod config;
 mod connection;
 mod connector;
 mod dial;
+mod driver;
 mod errand;
 mod error;
+#[cfg(any(feature = "diesel", feature = "diesel-async", feature = "sqlx"))]
+#[doc(hidden)]
+pub mod libraries;
 mod link;
 mod listen;
 mod notice;

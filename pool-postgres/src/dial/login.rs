@@ -122,7 +122,7 @@ impl Dialer {
     }
 
     /// The password file's entry for a host, or else why there is none.
-    async fn password_on_file(&self, host: &Host) -> Result<Secret, String> {
+    pub(super) async fn password_on_file(&self, host: &Host) -> Result<Secret, String> {
         let path = self.config.password_file.as_ref().ok_or("none is given")?;
         let shown = path.display();
         match PasswordFile::read(path).await {

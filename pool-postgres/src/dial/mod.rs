@@ -8,6 +8,8 @@ mod driver_stream;
 mod error;
 mod inspect;
 mod login;
+#[cfg(any(feature = "diesel", feature = "sqlx"))]
+mod route;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -17,6 +19,8 @@ pub(crate) use driver_stream::Connection;
 pub use error::DialError;
 pub(crate) use inspect::server_limits;
 pub(crate) use pool_net::{Address, Stream};
+#[cfg(any(feature = "diesel", feature = "sqlx"))]
+pub(crate) use route::Route;
 
 use std::time::Duration;
 

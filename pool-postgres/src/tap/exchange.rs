@@ -175,6 +175,15 @@ impl Tap {
             .script
             .set(values.map(|(name, it)| (name, it.as_ref())), false);
         self.write(task, &restore);
+        if self.drops_plans_with_role {
+            // The server checks a role's access to a schema only when it analyses a statement.
+            let role = (self.loan.scope.iter()).find(|(name, _)| applies_scope && name == "role");
+            let role = role.map(|(_, role)| role);
+            if self.plans_role.as_ref() != role {
+                self.plans_role = role.cloned();
+                self.run(task, |script| &script.discard_plans);
+            }
+        }
         if applies_scope {
             self.write_scope(false);
             self.is_dirty = true;

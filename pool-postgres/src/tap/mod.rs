@@ -86,6 +86,9 @@ pub(crate) struct Tap {
     script: Script,
     /// Whether sessions are reset. An open transaction is ended in any case.
     resets: bool,
+    drops_plans_with_role: bool,
+    /// The scope's role under which the server made its current plans.
+    plans_role: Option<String>,
     /// Whether each transaction may reach another session.
     is_transaction_pooled: bool,
     /// Is raised when DDL commits, which ends the life of all the pool's cached statements.
@@ -142,6 +145,8 @@ pub(crate) struct Tap {
 #[derive(Default)]
 pub(crate) struct Profile {
     pub reset: Option<Reset>,
+    /// Whether the server's plans are dropped whenever a scope changes the role.
+    pub drops_plans_with_role: bool,
     pub is_transaction_pooled: bool,
     /// The row that [`identity_sql`] gave, if statements are to be cached.
     pub identity: Option<Vec<String>>,
@@ -222,6 +227,7 @@ impl Tap {
             !profile.is_transaction_pooled,
         );
         self.resets = profile.reset.is_some();
+        self.drops_plans_with_role = profile.drops_plans_with_role;
         self.is_transaction_pooled = profile.is_transaction_pooled;
         self.schema_version = profile.schema_version;
         self.is_dirty = false;

@@ -34,6 +34,7 @@ pub(super) struct Script {
     pub end_read: Sequence,
     /// Clears what the rollback of a read does not.
     pub after_read: Sequence,
+    pub discard_plans: Sequence,
     pub commit: Sequence,
     pub rollback: Sequence,
     /// The inspections, each without and with a temporary schema.
@@ -70,6 +71,7 @@ impl Script {
             begin: declare(reset::BEGIN).sequence(),
             plain_begin: declare("BEGIN").sequence(),
             begin_read: declare("BEGIN READ ONLY").sequence(),
+            discard_plans: Statement::unnamed("DISCARD PLANS").sequence(),
             commit: declare("COMMIT").sequence(),
             // This has no name, so that it works even if the borrower has dropped our statements.
             rollback: Statement::unnamed("ROLLBACK").sequence(),

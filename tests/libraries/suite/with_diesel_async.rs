@@ -1,0 +1,71 @@
+use diesel_async::{
+    AnsiTransactionManager, AsyncConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection,
+    TransactionManager,
+};
+use pinjam::Pool;
+use pinjam::diesel_async::{Connection as Resource, Postgres};
+use testkit::Proxy;
+use testkit::postgres::PostgresServer;
+
+use crate::with_diesel::{Cached, describe};
+use crate::{Answer, Database, patient};
+
+#[path = "cancellation.rs"]
+mod cancellation;
+#[path = "shared.rs"]
+mod shared;
+
+const IS_NATIVE: bool = false;
+const HAS_FENCE: bool = true;
+
+fn builder(server: pinjam::postgres::Postgres) -> pinjam::Builder<Pool<Postgres>> {
+    patient!(Pool::builder(Postgres::from(server)))
+}
+
+async fn batch(connection: &mut Resource, sql: &str) -> Answer<()> {
+    connection.batch_execute(sql).await.map_err(describe)
+}
+
+async fn text(connection: &mut Resource, sql: &'static str) -> Answer<String> {
+    Cached(sql).get_result(connection).await.map_err(describe)
+}
+
+async fn begin(connection: &mut AsyncPgConnection) {
+    AnsiTransactionManager::begin_transaction(connection)
+        .await
+        .unwrap();
+}
+
+async fn transaction(connection: &mut Resource, sql: &'static str) {
+    let run = connection.transaction(async |connection| connection.batch_execute(sql).await);
+    run.await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_reset_and_a_scope_cost_no_round_trip() {
+    let proxy = Proxy::start(PostgresServer::shared().port());
+    let db = builder(Database::new().connector_at(proxy.port()))
+        .build()
+        .unwrap();
+    let scope = pinjam::postgres::ScopeExt::setting(db.scope(), "app.tenant", "7");
+    let read = async || {
+        let sql = "select current_setting('app.tenant')";
+        assert_eq!(
+            text(&mut scope.acquire().await.unwrap(), sql)
+                .await
+                .unwrap(),
+            "7"
+        );
+    };
+    read().await;
+    // A reset that waits too long for a query goes alone, as it may on a busy machine.
+    let mut fewest = usize::MAX;
+    for _ in 0..50 {
+        let before = proxy.round_trips();
+        for _ in 0..4 {
+            read().await;
+        }
+        fewest = fewest.min(proxy.round_trips() - before);
+    }
+    assert_eq!(fewest, 4);
+}
