@@ -65,7 +65,7 @@ pub use pool_core::adapter;
 pub use pool_core::derive;
 pub use pool_core::{
     BoxError, Budget, Builder, CheckoutFailure, CloseReason, ConfigError, Error, ErrorKind, Event,
-    EventKind, Events, Latency, Lend, Lender, Limits, Loan, PoolOption, Returned, Scope,
+    EventKind, Events, Health, Latency, Lend, Lender, Limits, Loan, PoolOption, Returned, Scope,
     SessionValues, Settings, Stats, TimeLimit, Writable, block_on, blocking,
 };
 #[cfg(feature = "tokio")]

@@ -97,6 +97,24 @@ fn the_unusual_is_logged_with_the_pools_name() {
         .unwrap()
         .discard();
     log.wait_for(r#"DEBUG pinjam: connection closed pool="logged" id=3 reason=Discarded"#);
+
+    let helper = || pool.pinjam_within(Duration::from_secs(30)).unwrap();
+    let held = tracing::info_span!("monthly_report").in_scope(helper);
+    let text = pool.pinjam().unwrap_err().to_string();
+    assert!(text.contains(" in span `monthly_report` for "), "{text}");
+    drop(held);
+    let _held = helper();
+    assert!(!pool.pinjam().unwrap_err().to_string().contains("span"));
+
+    let started = Instant::now();
+    while started.elapsed() < Duration::from_millis(2500) {
+        let mut waiter = Box::pin(pool.acquire_within(Duration::from_secs(30)));
+        let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+        assert!(waiter.as_mut().poll(&mut context).is_pending());
+    }
+    log.wait_for("WARN pinjam: most calls are abandoned before they finish; give the callers'");
+    let text = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    assert_eq!(text.matches("most calls are abandoned").count(), 1);
 }
 
 #[test]
@@ -134,6 +152,8 @@ fn the_metrics_follow_the_pool() {
     assert_eq!(counts(), [0.0, 2.0, 2.0]);
 
     drop((waiter, loans));
+    let abandoned = "pinjam_abandoned_waits{db_client_connection_pool_name=\"measured\"} 1";
+    assert!(recorder.render().contains(abandoned));
     pool.resize(5).unwrap();
     assert_eq!(
         (counts(), value("pending_requests", "")),

@@ -40,6 +40,7 @@ pub use types::connector::Connector;
 pub use types::connector::{BoxError, Lend, Returned, Settings};
 pub use types::error::{Error, ErrorKind};
 pub use types::event::{CheckoutFailure, CloseReason, Event, EventKind, Events};
+pub use types::health::Health;
 pub use types::session_values::SessionValues;
 pub use types::stats::{Latency, Stats};
 

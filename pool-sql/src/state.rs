@@ -3,7 +3,7 @@
 use std::fmt;
 
 use parking_lot::{Mutex, MutexGuard};
-use pool_core::Settings;
+use pool_core::{Events, Settings};
 
 use crate::observe::Labels;
 use crate::{Error, ErrorKind, Isolation, Session};
@@ -12,6 +12,7 @@ use crate::{Error, ErrorKind, Isolation, Session};
 pub struct State {
     pub(crate) resets: bool,
     pub(crate) labels: Labels,
+    pub(crate) events: Events,
     loan: Mutex<LoanState>,
 }
 
@@ -41,6 +42,7 @@ impl State {
         Self {
             resets: settings.reset,
             labels: Labels::new(settings),
+            events: settings.events.clone(),
             loan: Mutex::default(),
         }
     }

@@ -11,8 +11,8 @@ mod source;
 mod unquote;
 
 pub use crate::pool::scope::{Permit, Semaphore};
-pub use crate::runtime::Timer;
 pub use crate::runtime::runner::WorkerPool;
+pub use crate::runtime::{Timer, withdraw};
 pub use crate::types::driver_pool::{Connections, DriverPool};
 pub use crate::types::error::Chain;
 pub use is_pool::IsPool;

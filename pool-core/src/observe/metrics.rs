@@ -22,6 +22,8 @@ struct Instruments {
     max: Gauge,
     idle_min: Gauge,
     timeouts: Counter,
+    abandoned_waits: Counter,
+    abandoned_queries: Counter,
     create_time: Histogram,
     wait_time: Histogram,
     use_time: Histogram,
@@ -48,6 +50,9 @@ impl Instruments {
             max: gauge!("db.client.connection.max", labels()),
             idle_min: gauge!("db.client.connection.idle.min", labels()),
             timeouts: counter!("db.client.connection.timeouts", labels()),
+            // OpenTelemetry has no names for these two.
+            abandoned_waits: counter!("pinjam.abandoned_waits", labels()),
+            abandoned_queries: counter!("pinjam.abandoned_queries", labels()),
             create_time: seconds("db.client.connection.create_time", "Time to connect"),
             wait_time: seconds("db.client.connection.wait_time", "Time to get a loan"),
             use_time: seconds("db.client.connection.use_time", "Time that a loan was held"),
@@ -70,10 +75,13 @@ impl Instruments {
             }
             EventKind::CheckoutFailed { reason, .. } => {
                 self.pending.decrement(1);
-                if reason == CheckoutFailure::Error(ErrorKind::TimedOut) {
-                    self.timeouts.increment(1);
+                match reason {
+                    CheckoutFailure::Error(ErrorKind::TimedOut) => self.timeouts.increment(1),
+                    CheckoutFailure::Cancelled => self.abandoned_waits.increment(1),
+                    _ => {}
                 }
             }
+            EventKind::QueryAbandoned => self.abandoned_queries.increment(1),
             EventKind::CheckedIn { held, .. } => {
                 self.used.decrement(1);
                 self.idle.increment(1);

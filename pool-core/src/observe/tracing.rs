@@ -34,6 +34,11 @@ fn log(event: &Event<'_>, slow: Duration) {
         EventKind::LeakSuspected { id, site, held } => {
             warn!(target: "pinjam", pool, id, %site, ?held, "loan held past leak_threshold");
         }
+        EventKind::MostlyAbandoned { abandoned, calls } => warn!(
+            target: "pinjam", pool, abandoned, calls,
+            "most calls are abandoned before they finish; give the callers' deadline to a scope's \
+             `timeout` or set `max_waiters`, and if they have one already, look for slow queries"
+        ),
         EventKind::ConnectionReady { id, duration } => {
             debug!(target: "pinjam", pool, address, id, took = ?duration, "connection ready");
         }

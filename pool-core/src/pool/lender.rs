@@ -15,7 +15,7 @@ use crate::runtime::{Engine, Request};
 use crate::state::Goal;
 use crate::types::record::Site;
 use crate::types::time::Nanos;
-use crate::{ConfigError, Error, Lend, Limits, Loan, Scope, Stats, block_on};
+use crate::{ConfigError, Error, Health, Lend, Limits, Loan, Scope, Stats, block_on};
 
 /// The methods of a pool. Both pool types, and every derived pool, deref to this.
 ///
@@ -193,6 +193,14 @@ impl<C: Lend> Lender<C> {
     /// The pool's figures at this moment.
     pub fn stats(&self) -> Stats {
         self.engine().stats()
+    }
+
+    /// Whether the pool is ready, busy, or unable to reach its server. Use it for a readiness probe.
+    ///
+    /// It answers at once from what the pool knows, and neither queues nor takes a loan. If that
+    /// knowledge is out of date, it starts a check or a connect, whose result a later call gives.
+    pub fn health(&self) -> Health {
+        self.engine().health()
     }
 
     /// Changes `max_size`. If it shrinks, idle resources go at once, and loans as they come back.

@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use crate::Lend;
-use crate::pool::scope::Permit;
 use crate::runtime::Entry;
 
 /// A borrowed resource. It derefs to the resource, and goes back to its pool when dropped.
@@ -46,9 +45,10 @@ impl<C: Lend> Loan<C> {
         Self { entry: Some(entry) }
     }
 
-    pub(crate) fn with_permits(mut self, permits: Vec<Permit>) -> Self {
-        if let Some(entry) = self.entry.as_mut().filter(|_| !permits.is_empty()) {
-            entry.permits = Some(Box::new(permits));
+    /// Has the loan keep `guard` until its resource has gone back.
+    pub(crate) fn with_guard(mut self, guard: impl Send + Sync + 'static) -> Self {
+        if let Some(entry) = &mut self.entry {
+            entry.guard = Some(Box::new(guard));
         }
         self
     }

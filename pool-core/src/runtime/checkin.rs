@@ -14,7 +14,7 @@ impl<C: Lend> Entry<C> {
     /// Ends a loan that was dropped.
     #[inline]
     pub fn check_in(mut self: Box<Self>) {
-        let _permits = self.end_loan();
+        let _guard = self.end_loan();
         if std::thread::panicking() {
             return self.discard(CloseReason::Panicked, None);
         }
@@ -40,13 +40,13 @@ impl<C: Lend> Entry<C> {
 
     /// Ends a loan whose borrower wants the resource closed.
     pub fn check_in_to_close(mut self: Box<Self>) {
-        let _permits = self.end_loan();
+        let _guard = self.end_loan();
         self.discard(CloseReason::Discarded, None);
     }
 
     /// Ends a loan whose borrower keeps the resource.
     pub fn detach(mut self) -> C::Resource {
-        let _permits = self.end_loan();
+        let _guard = self.end_loan();
         let (id, engine) = (self.meta.id, &self.shared.engine);
         self.shared.emit(EventKind::ConnectionClosed {
             id,
@@ -99,7 +99,7 @@ impl<C: Lend> Entry<C> {
             .reset(Job::reset(Arc::clone(&shared.engine), self));
     }
 
-    /// Returns the permits, which the caller must keep until the resource has gone back.
+    /// Returns the scope's guard, which the caller must keep until the resource has gone back.
     #[inline]
     fn end_loan(&mut self) -> Option<Box<dyn Send + Sync>> {
         let (lent_at, now) = (self.shared.record.end_loan(), CoarseInstant::now());
@@ -107,6 +107,6 @@ impl<C: Lend> Entry<C> {
         if self.stopwatch.has_reading(lent_at, now) {
             self.report_hold(lent_at, now);
         }
-        self.permits.take()
+        self.guard.take()
     }
 }

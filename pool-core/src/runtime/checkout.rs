@@ -9,10 +9,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::oneshot::{Receiver, Sender};
-use super::report::waited;
+use super::report::count_departure;
 use super::{Engine, Entry, Reply, block_on, catch_panic};
-use crate::state::{Answer, Gate, Ticket};
-use crate::types::record::{Borrower, Site};
+use crate::state::{Answer, Gate, Ticket, Timeout};
+use crate::types::record::{Borrower, Caller, Site};
 use crate::types::time::{CoarseInstant, Instant, Nanos};
 use crate::{CheckoutFailure, CloseReason, Error, ErrorKind, Lend};
 
@@ -91,7 +91,12 @@ impl<C: Lend> Engine<C> {
             self.runner.use_background();
             return Err(Unfit(entry, CloseReason::OtherRuntime));
         }
-        (entry.shared.record).start_loan(site, Borrower::current(), now, since.is_some());
+        (entry.shared.record).start_loan(
+            Caller::current(site),
+            Borrower::current(),
+            now,
+            since.is_some(),
+        );
         let each_loan = self.events.hears_each_loan();
         if each_loan || (since.is_some() && self.events.is_heard()) {
             entry.report_checkout(site, since);
@@ -110,16 +115,16 @@ pub(crate) struct Request<'a, C: Lend> {
 }
 
 enum Stage<C: Lend> {
-    /// Not yet polled. It holds the timeout.
-    New(Nanos),
+    /// Not yet polled.
+    New(Timeout),
     Queued(Ticket, Receiver<C>),
     Done,
 }
 
 impl<'a, C: Lend> Request<'a, C> {
     #[inline]
-    pub fn new(engine: &'a Arc<Engine<C>>, site: Site, timeout: Nanos) -> Self {
-        let stage = Stage::New(timeout);
+    pub fn new(engine: &'a Arc<Engine<C>>, site: Site, timeout: impl Into<Timeout>) -> Self {
+        let stage = Stage::New(timeout.into());
         Self {
             engine,
             site,
@@ -148,7 +153,7 @@ impl<'a, C: Lend> Request<'a, C> {
     #[inline(never)]
     fn ask(
         &mut self,
-        timeout: Nanos,
+        timeout: Timeout,
         ticket: Option<Ticket>,
         mut unfit: Option<Unfit<C>>,
         context: &Context<'_>,
@@ -191,7 +196,7 @@ impl<'a, C: Lend> Request<'a, C> {
         match reply {
             Reply::Resource(entry) => match engine.lend(entry, site, CoarseInstant::now(), since) {
                 Ok(entry) => Poll::Ready(Ok(entry)),
-                Err(unfit) => self.ask(Nanos::ZERO, Some(ticket), Some(unfit), context),
+                Err(unfit) => self.ask(Nanos::ZERO.into(), Some(ticket), Some(unfit), context),
             },
             Reply::Refusal(why) => Poll::Ready(Err(engine.refuse(why, site, since))),
             Reply::Notice => unreachable!("a waiter gets a resource or a refusal"),
@@ -200,11 +205,9 @@ impl<'a, C: Lend> Request<'a, C> {
 
     #[inline(never)]
     fn cancel(&self, ticket: Ticket) {
-        self.engine.leave(ticket);
-        if self.engine.events.is_heard() {
-            let waited = waited(Some(ticket.since));
-            (self.engine).report_failure(CheckoutFailure::Cancelled, self.site, waited);
-        }
+        let warning = self.engine.leave(ticket, count_departure);
+        self.engine
+            .report_departure(self.site, ticket.since, warning);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading the clocks and the caller's identity, which the layers below take as arguments.
 
 use super::sync;
-use crate::types::record::Borrower;
+use crate::types::record::{Borrower, Caller, Site};
 use crate::types::time::{CoarseInstant, Instant, Now};
 
 impl Instant {
@@ -39,5 +39,21 @@ impl Borrower {
             ));
         }
         Self::thread(sync::thread_number() as u64)
+    }
+}
+
+impl Caller {
+    /// The call at `site`, in the span that is current. With no subscriber that costs one load.
+    #[inline]
+    pub fn current(site: Site) -> Self {
+        #[cfg(feature = "tracing")]
+        use tracing::{dispatcher::get_default, level_filters::LevelFilter};
+        Self {
+            site,
+            #[cfg(feature = "tracing")]
+            span: (LevelFilter::current() != LevelFilter::OFF)
+                .then(|| get_default(|it| it.current_span().metadata()))
+                .flatten(),
+        }
     }
 }

@@ -16,9 +16,9 @@ pub(crate) struct Entry<C: Lend> {
     pub meta: Metadata,
     pub runtime: RuntimeId,
     pub shared: Arc<EntryShared<C>>,
-    /// The loan's permits under scopes' `max_loans`. They are kept here because a loan that is one
-    /// pointer long is taken and returned in 22 ns in place of 30.
-    pub permits: Option<Box<dyn Send + Sync>>,
+    /// What a scope keeps for the length of the loan, such as its permits. It is kept here because a
+    /// loan that is one pointer long is taken and returned in 22 ns in place of 30.
+    pub guard: Option<Box<dyn Send + Sync>>,
     pub(super) stopwatch: Stopwatch,
 }
 
@@ -45,7 +45,7 @@ impl<C: Lend> Entry<C> {
             meta: Metadata::new(id),
             runtime: RuntimeId::current(),
             shared: Arc::new(shared),
-            permits: None,
+            guard: None,
             stopwatch: Stopwatch::new(),
         })
     }

@@ -30,6 +30,7 @@ pub(crate) use entry::Entry;
 pub(crate) use job::Job;
 use oneshot::{Receiver, Sender};
 pub use park::block_on;
+pub use report::withdraw;
 use thread_cache::ThreadCache;
 pub use timer::Timer;
 
@@ -41,7 +42,7 @@ use crate::state::{self, Action, AgeLimits};
 use crate::types::error::Refusal;
 use crate::types::stats::{LoanTotals, Stats};
 use crate::types::time::{Nanos, Now};
-use crate::{ErrorKind, EventKind, Events, Lend};
+use crate::{ErrorKind, EventKind, Events, Health, Lend};
 
 type Reply<C> = state::Reply<Box<Entry<C>>>;
 type Machine<C> = state::Machine<Box<Entry<C>>, Sender<C>>;
@@ -90,6 +91,12 @@ impl<C: Lend> Engine<C> {
             timer: Self::timer(this.clone()),
             machine: Mutex::new(machine).into(),
             loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
+        });
+        let this = Arc::downgrade(&engine);
+        (engine.events).on_abandoned_query(move || {
+            this.upgrade()
+                .iter()
+                .for_each(|it| it.record_abandoned_query())
         });
         engine.emit(EventKind::PoolCreated);
         engine
@@ -160,6 +167,18 @@ impl<C: Lend> Engine<C> {
             Some(driver) => driver.connections().overlay(stats),
             None => stats,
         }
+    }
+
+    pub fn health(self: &Arc<Self>) -> Health {
+        match self.start_timer() {
+            Ok(()) => self.step(|machine, step| machine.probe(step)),
+            Err(_) => Health::Unreachable,
+        }
+    }
+
+    /// Reads or updates the machine's estimates, which needs no step.
+    pub fn with_machine<T>(&self, work: impl FnOnce(&mut Machine<C>) -> T) -> T {
+        work(&mut self.machine.lock())
     }
 
     pub fn close(self: &Arc<Self>) {

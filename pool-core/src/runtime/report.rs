@@ -1,16 +1,66 @@
 //! Telling listeners, callers and the stats what has happened.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Engine, Entry, catch_panic};
+use super::{Engine, Entry, Machine, catch_panic};
+use crate::state::Abandoned;
 use crate::types::driver_pool::hide_handle;
 use crate::types::error::{Asked, Refusal};
 use crate::types::record::{Borrower, Holder, Site};
 use crate::types::time::{CoarseInstant, Instant, Nanos};
 use crate::{CheckoutFailure, Error, ErrorKind, EventKind, Events, Lend};
 
+thread_local!(static IS_WITHDRAWING: Cell<bool> = const { Cell::new(false) });
+
+/// Drops a pending borrow whose caller is served in another way, as by sharing a loan. Unlike a
+/// plain drop, this does not count as an abandoned wait.
+pub fn withdraw(borrow: impl Future) {
+    let before = IS_WITHDRAWING.replace(true);
+    catch_panic(|| drop(borrow));
+    IS_WITHDRAWING.set(before);
+}
+
+/// Counts a waiter whose future is being dropped, and returns any warning that is due.
+pub(super) fn count_departure<C: Lend>(machine: &mut Machine<C>) -> Option<EventKind<'static>> {
+    if IS_WITHDRAWING.get() {
+        machine.count_shared();
+        return None;
+    }
+    machine.count_abandoned(Abandoned::Wait, CoarseInstant::now())
+}
+
 impl<C: Lend> Engine<C> {
+    /// Reports and counts a checkout that was dropped before it reached the pool's own queue.
+    pub fn record_departure(&self, site: Site, since: Instant) {
+        self.report_start(site);
+        let warning = count_departure(&mut self.machine.lock());
+        self.report_departure(site, since, warning);
+    }
+
+    pub(super) fn report_departure(
+        &self,
+        site: Site,
+        since: Instant,
+        warning: Option<EventKind<'_>>,
+    ) {
+        if self.events.is_heard() {
+            let reason = match IS_WITHDRAWING.get() {
+                true => CheckoutFailure::Shared,
+                false => CheckoutFailure::Cancelled,
+            };
+            self.report_failure(reason, site, waited(Some(since)));
+            warning.into_iter().for_each(|warning| self.emit(warning));
+        }
+    }
+
+    pub(super) fn record_abandoned_query(&self) {
+        let warning = (self.machine.lock()).count_abandoned(Abandoned::Query, CoarseInstant::now());
+        self.emit(EventKind::QueryAbandoned);
+        warning.into_iter().for_each(|warning| self.emit(warning));
+    }
+
     /// Reports and counts a checkout that failed before it reached the pool's own queue.
     pub fn record_refusal(self: &Arc<Self>, kind: ErrorKind, site: Site, waited: Duration) {
         self.report_start(site);
@@ -34,8 +84,8 @@ impl<C: Lend> Engine<C> {
     pub(super) fn report_leaks(self: &Arc<Self>, leaks: Box<[Holder]>) {
         let engine = Arc::clone(self);
         let report = move || {
-            for Holder { id, site, held, .. } in leaks {
-                let held = held.into();
+            for leak in leaks {
+                let (id, site, held) = (leak.id, leak.caller.site, leak.held.into());
                 engine.emit(EventKind::LeakSuspected { id, site, held });
             }
         };
@@ -112,7 +162,7 @@ impl<C: Lend> Entry<C> {
 }
 
 /// The time since a caller queued, or zero if it did not.
-pub(super) fn waited(since: Option<Instant>) -> Nanos {
+fn waited(since: Option<Instant>) -> Nanos {
     since.map_or(Nanos::ZERO, |since| Instant::now().since(since))
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Reply, Sender};
+use super::{Engine, Machine, Reply, Sender};
 use crate::state::{Goal, ReplySender, Ticket};
 use crate::types::error::Asked;
 use crate::types::time::{Instant, Nanos};
@@ -13,20 +13,22 @@ struct Leave<'a, C: Lend>(&'a Arc<Engine<C>>, Ticket);
 
 impl<C: Lend> Drop for Leave<'_, C> {
     fn drop(&mut self) {
-        self.0.leave(self.1);
+        self.0.leave(self.1, |_| ());
     }
 }
 
 impl<C: Lend> Engine<C> {
-    /// Removes a waiter or a watcher, if it is still there.
-    pub(super) fn leave(&self, ticket: Ticket) {
+    /// Removes a waiter or a watcher, if it is still there, and calls `count` under the same lock.
+    pub(super) fn leave<T>(&self, ticket: Ticket, count: impl FnOnce(&mut Machine<C>) -> T) -> T {
         // A departure can make nothing possible but to open the gate, so it needs no full step.
         let mut machine = self.machine.lock();
         let sender = machine.leave(ticket);
         self.cache.set_gate(machine.gate());
+        let counted = count(&mut machine);
         drop(machine);
         // It holds a waker, which must be dropped outside the lock.
         drop(sender);
+        counted
     }
 
     /// Waits until the whole pool reaches `goal`.

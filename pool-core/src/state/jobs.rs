@@ -159,6 +159,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             (Work::Check | Work::Reset, Some(mut resource), Ok(())) => {
                 if job.work == Work::Check || self.ages.use_verifies {
                     resource.meta_mut().mark_verified(step.now.coarse);
+                    self.last_was_dead = false;
+                    self.is_probing &= self.backoff.last_error.is_some();
                 }
                 self.admit(resource, None, step);
             }
@@ -184,7 +186,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         let spare = self.limits.min_idle.max(self.missed.into());
         let supply = self.idle.len() + self.jobs.due_back();
         let lacking = (self.queue.len() + spare).saturating_sub(supply);
-        let wanted = lacking.max(self.lacking_for_warm_up().unwrap_or(0));
+        let wanted = (lacking.max(self.lacking_for_warm_up().unwrap_or(0)))
+            .max(self.probe_needs_connect().into());
         // One connect at a time is enough to learn that a failing server is back.
         let at_once = match self.backoff.last_error {
             Some(_) => 1,
@@ -203,6 +206,12 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
 
     pub(super) fn check(&mut self, resource: R, step: &mut Step<R, W>) {
         self.start(resource.meta().id, Work::Check, Some(resource), None, step);
+    }
+
+    pub(super) fn check_newest(&mut self, step: &mut Step<R, W>) {
+        if let Some(resource) = self.idle.pop_back() {
+            self.check(resource, step);
+        }
     }
 
     pub(super) fn retire(
@@ -251,6 +260,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         use CloseReason::{Broken, ResetFailed, ValidateFailed};
         if matches!(reason, Broken | ResetFailed | ValidateFailed) && epoch == self.failure_epoch {
             self.failure_epoch += 1;
+            self.last_was_dead = true;
             while reason == ValidateFailed
                 && let Some(resource) = self.idle.pop_back()
             {
@@ -304,6 +314,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     fn opened(&mut self, mut resource: R, job: &Job<W>, step: &mut Step<R, W>) {
         let before = std::mem::replace(&mut self.backoff, Backoff::new());
         step.drop_later(before.last_error);
+        (self.is_probing, self.last_was_dead) = (false, false);
 
         self.ages
             .mark_opened(resource.meta_mut(), step.now.coarse, &mut self.rng);
@@ -320,6 +331,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         let now = step.now.exact;
         step.drop_later(self.backoff.last_error.replace((failure.cause, now)));
         if is_new {
+            self.is_probing = false;
             self.registry.totals.connect_failures += 1;
             self.backoff.lengthen(now, &mut self.rng);
             self.refuse_watchers(Goal::Warm, ErrorKind::ConnectFailed, Instant::NEVER, step);

@@ -9,6 +9,22 @@ use crate::types::error::{Cause, Refusal};
 use crate::types::time::{CoarseInstant, Nanos};
 use crate::{CloseReason, ErrorKind};
 
+/// How long a caller will wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeout {
+    pub wait: Nanos,
+    /// The scope's `timeout`, if `wait` is what is left of that, and otherwise [`Nanos::NEVER`].
+    pub scope: Nanos,
+}
+
+impl From<Nanos> for Timeout {
+    #[inline]
+    fn from(wait: Nanos) -> Self {
+        let scope = Nanos::NEVER;
+        Self { wait, scope }
+    }
+}
+
 /// The immediate answer to a request.
 pub(crate) enum Answer<R> {
     Lent(R),
@@ -39,7 +55,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
 
     /// Serves a caller who will wait for up to `timeout`.
     #[inline]
-    pub fn request(&mut self, waiter: W, timeout: Nanos, step: &mut Step<R, W>) -> Answer<R> {
+    pub fn request(&mut self, waiter: W, timeout: Timeout, step: &mut Step<R, W>) -> Answer<R> {
         if !self.started {
             self.started = true;
         }
@@ -173,12 +189,13 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         }
     }
 
-    pub(super) fn new_ticket(&mut self, timeout: Nanos, step: &Step<R, W>) -> Ticket {
+    pub(super) fn new_ticket(&mut self, timeout: Timeout, step: &Step<R, W>) -> Ticket {
         self.next_ticket += 1;
         Ticket {
             number: self.next_ticket,
             since: step.now.exact,
-            deadline: step.now.exact.after(timeout),
+            deadline: step.now.exact.after(timeout.wait),
+            scope_timeout: timeout.scope,
         }
     }
 
@@ -204,7 +221,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     }
 
     /// How many more loans could be out at once.
-    fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         match self.phase {
             Phase::Open => self.limits.max_size.saturating_sub(self.lent),
             Phase::Paused | Phase::Closed => 0,
@@ -225,6 +242,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             }
             resource.meta_mut().skipped_check = true;
         }
+        self.note_loan();
         self.count_lent(step);
         Some(resource)
     }
@@ -246,11 +264,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     #[cold]
     fn prepare_for_retry(&mut self, step: &mut Step<R, W>) {
         self.missed = true;
-        if self.phase == Phase::Open
-            && self.jobs.due_back() == 0
-            && let Some(resource) = self.idle.pop_back()
-        {
-            self.check(resource, step);
+        if self.phase == Phase::Open && self.jobs.due_back() == 0 {
+            self.check_newest(step);
         }
     }
 
@@ -262,11 +277,28 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     }
 
     #[inline]
-    fn next_waiter(&mut self, connect: Option<Nanos>, step: &Step<R, W>) -> W {
-        let (ticket, waiter) = self.queue.pop().expect("the caller saw a waiter");
-        self.registry
-            .record_wait(step.now.exact.since(ticket.since), connect);
-        waiter
+    fn next_waiter(&mut self, connect: Option<Nanos>, step: &mut Step<R, W>) -> W {
+        self.note_loan();
+        loop {
+            let (ticket, waiter) = self.queue.pop().expect("the last waiter is never shed");
+            let waiter = match ticket.scope_timeout {
+                Nanos::NEVER => Some(waiter),
+                _ => self.shed_if_late(ticket, waiter, step),
+            };
+            if let Some(waiter) = waiter {
+                self.registry
+                    .record_wait(step.now.exact.since(ticket.since), connect);
+                return waiter;
+            }
+        }
+    }
+
+    #[inline]
+    fn note_loan(&mut self) {
+        // An unconditional store would take the cache line from the other cores.
+        if self.last_was_dead {
+            self.last_was_dead = false;
+        }
     }
 
     #[inline]

@@ -9,10 +9,12 @@
 
 mod backoff;
 mod fitness;
+mod health;
 mod jobs;
 mod lending;
 mod maintenance;
 mod operations;
+mod overload;
 mod queue;
 mod registry;
 #[cfg(all(test, not(pinjam_loom)))]
@@ -26,8 +28,10 @@ use backoff::Backoff;
 pub(crate) use fitness::{AgeLimits, Gate, IdleAction, Metadata};
 pub(crate) use jobs::Failure;
 use jobs::Jobs;
-pub(crate) use lending::Answer;
+pub(crate) use lending::{Answer, Timeout};
 pub(crate) use operations::Goal;
+pub(crate) use overload::Abandoned;
+use overload::Overload;
 use queue::Queue;
 pub(crate) use queue::Ticket;
 use registry::Registry;
@@ -81,11 +85,15 @@ pub(crate) struct Machine<R, W> {
     missed: bool,
     /// `try_acquire` has found every resource in use, and they still are.
     exhausted: bool,
+    /// A health probe is waiting for a check or a connect to succeed, or for a connect to fail.
+    is_probing: bool,
     next_id: u64,
     /// Resources with a lower id were opened before the last `clear`.
     first_current_id: u64,
     /// Grows when a resource is found dead. Those that were idle then are checked before a loan.
     failure_epoch: u64,
+    /// A resource has been found dead, and none has been lent or has passed a check since.
+    last_was_dead: bool,
     backoff: Backoff,
     /// When the idle resources and the loans next need to be looked at.
     sweep_at: CoarseInstant,
@@ -95,6 +103,7 @@ pub(crate) struct Machine<R, W> {
     ages: AgeLimits,
     /// Whether a waiter should have a new resource opened rather than wait for a reset.
     reset_is_slow: bool,
+    overload: Overload,
     registry: Registry,
     rng: fastrand::Rng,
 }
@@ -112,15 +121,18 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             started: false,
             missed: false,
             exhausted: false,
+            is_probing: false,
             next_id: 1,
             first_current_id: 1,
             failure_epoch: 0,
+            last_was_dead: false,
             backoff: Backoff::new(),
             sweep_at: CoarseInstant::NEVER,
             wake_at: Instant::NEVER,
             limits,
             ages,
             reset_is_slow,
+            overload: Overload::default(),
             registry: Registry::default(),
             rng,
         }
@@ -193,14 +205,20 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         self.live().saturating_sub(self.limits.max_size)
     }
 
-    /// A refusal that describes the pool at this moment.
-    fn refusal(&mut self, kind: ErrorKind, now: Now) -> Arc<Refusal> {
+    /// The part of a diagnosis that needs no scan of the resources.
+    fn diagnosis(&self, now: Now) -> Diagnosis {
         let last_error = self.backoff.last_error.as_ref();
-        let mut diagnosis = Diagnosis {
+        Diagnosis {
             counts: self.counts(),
+            health: Some(self.health()),
             last_error: last_error.map(|(cause, at)| (cause.clone(), now.exact.since(*at))),
             ..Diagnosis::default()
-        };
+        }
+    }
+
+    /// A refusal that describes the pool at this moment.
+    fn refusal(&mut self, kind: ErrorKind, now: Now) -> Arc<Refusal> {
+        let mut diagnosis = self.diagnosis(now);
         if kind == ErrorKind::TimedOut {
             diagnosis.holders = self.registry.holders(now.coarse);
             [diagnosis.longest_connect, diagnosis.longest_maintenance] =

@@ -65,7 +65,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         step: &mut Step<R, W>,
     ) -> Ticket {
         self.started |= goal == Goal::Warm;
-        let ticket = self.new_ticket(timeout, step);
+        let ticket = self.new_ticket(timeout.into(), step);
         self.watchers[goal as usize].insert(ticket, watcher);
         self.wake_by(ticket.deadline, step);
         ticket

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-use crate::types::time::Instant;
+use crate::types::time::{Instant, Nanos};
 
 /// How many dead entries a container may hold, beyond one for each waiter, before it is cleaned.
 const SLACK: usize = 32;
@@ -17,6 +17,8 @@ pub(crate) struct Ticket {
     pub number: u64,
     pub since: Instant,
     pub deadline: Instant,
+    /// See [`Timeout::scope`](super::Timeout::scope).
+    pub scope_timeout: Nanos,
 }
 
 #[repr(C)]
@@ -138,7 +140,7 @@ impl<W> Queue<W> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::time::{Nanos, TimePoint};
+    use crate::types::time::TimePoint;
 
     /// The queue is compared with a plain list. Most waiters leave early, and some come back.
     #[test]
@@ -160,6 +162,7 @@ mod tests {
                         number,
                         since,
                         deadline,
+                        scope_timeout: Nanos::NEVER,
                     };
                     queue.insert(ticket, number);
                     list.push(ticket);

@@ -74,6 +74,23 @@ impl Registry {
         totals
     }
 
+    /// How many calls have asked for a loan and had any outcome.
+    pub fn calls(&self) -> u64 {
+        let open = self
+            .resources
+            .values()
+            .map(|info| info.record().served().total());
+        let Totals {
+            served,
+            shared,
+            timed_out,
+            rejected,
+            abandoned_waits,
+            ..
+        } = self.totals;
+        open.sum::<u64>() + served.total() + shared + timed_out + rejected + abandoned_waits
+    }
+
     /// The loans that are out.
     pub fn holders(&mut self, now: CoarseInstant) -> Arc<[Holder]> {
         if let Some((listed_at, holders)) = &self.cached_holders

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::Health;
 use crate::types::driver_pool::HANDLE_ID;
 use crate::types::error::{Asked, Cause, Chain};
 use crate::types::record::Holder;
@@ -35,6 +36,9 @@ impl Counts {
 #[derive(Default)]
 pub(crate) struct Diagnosis {
     pub counts: Counts,
+    pub health: Option<Health>,
+    /// For a waiter that was shed: the time that it should have had left.
+    pub time_needed: Option<Nanos>,
     /// The latest connect's error, and its age.
     pub last_error: Option<(Cause, Nanos)>,
     /// The remaining fields need a scan of every resource, so they are filled only for a timeout.
@@ -56,19 +60,22 @@ impl Diagnosis {
             Asked::WarmUp => f.write_str("warming up: ")?,
             Asked::Close => f.write_str("closing: ")?,
         }
-        self.likely_cause(f, asked, waited)?;
+        match self.time_needed {
+            Some(needed) => write!(f, "{}", TooLate(needed))?,
+            None => self.likely_cause(f, asked, waited)?,
+        }
         self.summarize(f)?;
         let mut oldest: Vec<&Holder> = self.holders.iter().collect();
         oldest.sort_unstable_by_key(|holder| (Reverse(holder.held), holder.id));
         for (index, holder) in oldest.iter().take(NAMED_LOANS).enumerate() {
             let lead = if index == 0 { "; oldest loans: " } else { ", " };
-            let (id, site, held) = (Numbered(holder.id), holder.site, Rounded(holder.held));
+            let (id, site, held) = (Numbered(holder.id), holder.caller, Rounded(holder.held));
             write!(f, "{lead}{id} from {site} for {held}")?;
         }
         if let Asked::Loan(_, caller) = asked
             && let Some(own) = oldest.iter().find(|each| each.borrower == caller)
         {
-            let (noun, id, site) = (caller.noun(), Numbered(own.id), own.site);
+            let (noun, id, site) = (caller.noun(), Numbered(own.id), own.caller);
             write!(f, "; the waiting {noun} itself borrowed {id} at {site}")?;
         }
         Ok(())
@@ -116,6 +123,19 @@ impl Diagnosis {
             }
             _ => "loans come back too slowly for the backlog",
         })
+    }
+}
+
+/// Why a waiter was shed, given the time that it needed.
+pub(crate) struct TooLate(pub Nanos);
+
+impl fmt::Display for TooLate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let needed = Rounded(self.0);
+        write!(
+            f,
+            "overloaded, with less of its scope's timeout left than the {needed} that such calls need"
+        )
     }
 }
 

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use crate::CloseReason;
 use crate::types::diagnosis::Diagnosis;
 use crate::types::record::{Borrower, Site};
 use crate::types::time::Nanos;
+use crate::{CloseReason, Health};
 
 /// What a program can match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The deadline passed.
+    /// The deadline passed, or an overloaded pool saw that a scope's `timeout` could not be met.
     TimedOut,
     /// `max_waiters` callers already wait.
     QueueFull,
@@ -129,6 +129,18 @@ impl Error {
             None => ErrorKind::AllInUse,
             Some(Report::Refused { refusal, .. }) => refusal.kind,
             Some(Report::Custom { kind, .. }) => *kind,
+        }
+    }
+
+    /// The pool's [health](crate::Lender::health) when it refused the call. It tells a timeout in a
+    /// busy pool from one whose server is away.
+    ///
+    /// It is `None` where the pool's own state was not the cause, as for a wait under `max_loans`.
+    pub fn health(&self) -> Option<Health> {
+        match self.report.as_deref() {
+            None => Some(Health::Busy),
+            Some(Report::Refused { refusal, .. }) => refusal.diagnosis.health,
+            Some(Report::Custom { .. }) => None,
         }
     }
 

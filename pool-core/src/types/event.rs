@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use smol_str::SmolStr;
@@ -76,6 +76,11 @@ pub enum EventKind<'a> {
         site: &'static Location<'static>,
         held: Duration,
     },
+    /// A SQL statement was dropped, or stopped by a scope's `timeout`, before it ended.
+    QueryAbandoned,
+    /// Of the latest `calls`, more than half were `abandoned` in the queue or during their query. It
+    /// is not sent again until that share has been under a tenth.
+    MostlyAbandoned { abandoned: u64, calls: u64 },
 }
 
 /// Why a checkout gave no loan.
@@ -86,6 +91,8 @@ pub enum CheckoutFailure {
     Error(crate::ErrorKind),
     /// The caller dropped its future.
     Cancelled,
+    /// The caller no longer needed one, as it could share the loan of another.
+    Shared,
 }
 
 /// Why a resource left the pool.
@@ -128,6 +135,8 @@ pub struct Events {
     label: SmolStr,
     listeners: Arc<[Listener]>,
     each_loan: bool,
+    /// The connector gets its copy of this before the engine exists, so the engine adds itself later.
+    on_abandoned_query: Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>,
 }
 
 impl Events {
@@ -137,6 +146,7 @@ impl Events {
             label: label.into(),
             listeners: listeners.into(),
             each_loan,
+            on_abandoned_query: Arc::default(),
         }
     }
 
@@ -160,6 +170,18 @@ impl Events {
     #[inline]
     pub(crate) fn shared_label(&self) -> SmolStr {
         self.label.clone()
+    }
+
+    pub(crate) fn on_abandoned_query(&self, count: impl Fn() + Send + Sync + 'static) {
+        self.on_abandoned_query.get_or_init(|| Box::new(count));
+    }
+
+    /// Counts a statement that was given up before it ended, in the pool's stats and metrics. An
+    /// adapter calls this.
+    pub fn query_abandoned(&self) {
+        if let Some(count) = self.on_abandoned_query.get() {
+            count();
+        }
     }
 
     /// Tells every listener. One that panics does not stop the others.

@@ -6,6 +6,7 @@ pub(crate) mod drive;
 pub(crate) mod driver_pool;
 pub(crate) mod error;
 pub(crate) mod event;
+pub(crate) mod health;
 pub(crate) mod record;
 pub(crate) mod session_values;
 pub(crate) mod stats;

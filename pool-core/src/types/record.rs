@@ -1,5 +1,6 @@
 //! Who holds a resource, kept where the pool can read it while the resource is lent.
 
+use std::fmt;
 use std::panic::Location;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -11,6 +12,25 @@ use crate::types::time::{CoarseInstant, Nanos, TimePoint};
 
 /// The place in a user's code that asked for a loan.
 pub(crate) type Site = &'static Location<'static>;
+
+/// Where a loan was asked for. The span tells apart callers who go through one helper function.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub site: Site,
+    #[cfg(feature = "tracing")]
+    pub span: Option<&'static tracing::Metadata<'static>>,
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.site.fmt(f)?;
+        #[cfg(feature = "tracing")]
+        if let Some(span) = self.span {
+            write!(f, " in span `{}`", span.name().escape_debug())?;
+        }
+        Ok(())
+    }
+}
 
 /// A task or a thread. The lowest bit says which, so that it fits in one atomic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,7 +57,7 @@ impl Borrower {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Holder {
     pub id: u64,
-    pub site: Site,
+    pub caller: Caller,
     pub borrower: Borrower,
     pub held: Nanos,
 }
@@ -47,6 +67,8 @@ pub(crate) struct Holder {
 pub(crate) struct Record {
     lent_at: AtomicU64,
     site: AtomicCell<Site>,
+    #[cfg(feature = "tracing")]
+    span: AtomicCell<Option<&'static tracing::Metadata<'static>>>,
     borrower: AtomicU64,
     served_at_once: AtomicU64,
     served_after_wait: AtomicU64,
@@ -59,6 +81,8 @@ impl Record {
         Self {
             lent_at: AtomicU64::new(CoarseInstant::NEVER.0),
             site: AtomicCell::new(Location::caller()),
+            #[cfg(feature = "tracing")]
+            span: AtomicCell::new(None),
             borrower: AtomicU64::new(0),
             served_at_once: AtomicU64::new(0),
             served_after_wait: AtomicU64::new(0),
@@ -72,14 +96,16 @@ impl Record {
     }
 
     #[inline]
-    pub fn start_loan(&self, site: Site, borrower: Borrower, now: CoarseInstant, queued: bool) {
+    pub fn start_loan(&self, caller: Caller, borrower: Borrower, now: CoarseInstant, queued: bool) {
         let count = if queued {
             &self.served_after_wait
         } else {
             &self.served_at_once
         };
         count.store(count.load(Relaxed) + 1, Relaxed);
-        self.site.store(site);
+        self.site.store(caller.site);
+        #[cfg(feature = "tracing")]
+        self.span.store(caller.span);
         self.borrower.store(borrower.0, Relaxed);
         self.lent_at.store(now.0, Release);
     }
@@ -108,7 +134,11 @@ impl Record {
         let lent_at = TimePoint(self.lent_at.load(Acquire));
         (lent_at != CoarseInstant::NEVER).then(|| Holder {
             id: self.shown_id(id),
-            site: self.site(),
+            caller: Caller {
+                site: self.site(),
+                #[cfg(feature = "tracing")]
+                span: self.span.load(),
+            },
             borrower: Borrower(self.borrower.load(Relaxed)),
             held: now.since(lent_at),
         })

@@ -56,10 +56,14 @@ pub struct Stats {
     pub closed: u64,
     /// Loans given.
     pub served: u64,
-    /// Callers whose deadline passed.
+    /// Callers whose deadline passed, or was too near for a scope's call to finish.
     pub timed_out: u64,
     /// Callers turned away because the queue was full.
     pub rejected: u64,
+    /// Callers who dropped their future while they waited for a loan.
+    pub abandoned_waits: u64,
+    /// SQL statements that were dropped, or stopped by a scope's `timeout`, before they ended.
+    pub abandoned_queries: u64,
     /// Connects that failed or ran out of time.
     pub connect_failures: u64,
     /// Loans that came back with a transaction open.
@@ -84,6 +88,10 @@ pub(crate) struct Totals {
     pub served: Served,
     pub timed_out: u64,
     pub rejected: u64,
+    pub abandoned_waits: u64,
+    pub abandoned_queries: u64,
+    /// Waiters who left to share another's loan.
+    pub shared: u64,
     pub connect_failures: u64,
     /// Waits that involved no connect. They count in both `wait` and `queueing`.
     pub plain_waits: Samples,
@@ -125,6 +133,8 @@ impl Stats {
             served: totals.served.total(),
             timed_out: totals.timed_out,
             rejected: totals.rejected,
+            abandoned_waits: totals.abandoned_waits,
+            abandoned_queries: totals.abandoned_queries,
             connect_failures: totals.connect_failures,
             returned_in_transaction: loans.returned_in_transaction,
             wait: Latency::new(totals.waits_with_connect.plus(&common)),
@@ -145,6 +155,8 @@ impl Stats {
             served: growth(|stats| stats.served),
             timed_out: growth(|stats| stats.timed_out),
             rejected: growth(|stats| stats.rejected),
+            abandoned_waits: growth(|stats| stats.abandoned_waits),
+            abandoned_queries: growth(|stats| stats.abandoned_queries),
             connect_failures: growth(|stats| stats.connect_failures),
             returned_in_transaction: growth(|stats| stats.returned_in_transaction),
             wait: self.wait.since(&earlier.wait),

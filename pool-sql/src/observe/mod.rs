@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use pool_core::Settings;
 
-use crate::{Error, Request, Session};
+use crate::{Error, ErrorKind, Request, Session};
 
 /// What a connection's statements are reported under.
 pub(crate) struct Labels {
@@ -115,6 +115,11 @@ impl Observation {
     }
 
     pub fn end<S: Session>(self, session: &S, outcome: Outcome<'_>) {
+        match outcome {
+            Outcome::Failed(error) if error.kind() != ErrorKind::TimedOut => {}
+            Outcome::Failed(_) | Outcome::Abandoned => session.state().events.query_abandoned(),
+            Outcome::Rows(_) => {}
+        }
         let Some(since) = self.running_since else {
             return;
         };

@@ -102,6 +102,7 @@ macro_rules! observed_tests {
                 .unwrap_err();
             assert!(seconds("pinjam.execution_time") >= 1.0);
             assert_eq!(recorder.last_span()["error.type"], "Abandoned");
+            assert_eq!(db.stats().abandoned_queries, 1);
             assert_eq!(
                 slow_statements(),
                 [recorder.last_span()["db.query.text"].clone()]

@@ -215,6 +215,7 @@ macro_rules! transaction_tests {
             let late = scope.blocking().batch_execute(SLOW).unwrap_err();
             assert_eq!(late.kind(), ErrorKind::TimedOut);
             assert_eq!(count(&db).await, 2);
+            assert_eq!(db.stats().abandoned_queries, 2);
         }
     };
 }

@@ -3,6 +3,7 @@
 pub mod baselines;
 pub mod loads;
 pub mod ours;
+pub mod overload;
 pub mod peers;
 
 use std::ops::DerefMut;

@@ -7,7 +7,7 @@ use bench_pools::baselines::{BareQueue, NoPool};
 use bench_pools::loads::{Holding, InTurn, Mixed, Relay, Tasks, Threads, Use};
 use bench_pools::loads::{repeating, spin, touch};
 use bench_pools::peers::{self, BARE};
-use bench_pools::{against_task_peers, against_thread_peers, ours};
+use bench_pools::{against_task_peers, against_thread_peers, ours, overload};
 use harness::{Contender, Load, Run, Table};
 use tokio::runtime::{Builder, Runtime};
 
@@ -18,6 +18,7 @@ fn main() {
     other_loads(&runtime);
     scaling(&runtime);
     crowds();
+    overloaded(&runtime);
 }
 
 fn tasks(runtime: &Runtime, tasks: u64, usage: Use) -> Tasks<'_> {
@@ -315,5 +316,29 @@ fn crowds() {
             })]
         });
     }
+    table.finish();
+}
+
+/// With no deadline every call counts, so that contender shows the pool's capacity.
+fn overloaded(runtime: &Runtime) {
+    let mut table = Table::new("overload");
+    let ours = |name, deadline, pool: pinjam::Lender<ours::Bare>| {
+        overload::on(name, runtime, deadline, move || {
+            let pool = pool.clone();
+            async move { pool.acquire().await.ok() }
+        })
+    };
+    table.compare(
+        Load::new("twice the capacity: each call that meets its deadline"),
+        || {
+            let pool = || ours::bare(overload::SIZE);
+            let scope = pinjam::Lender::clone(&pool().scope().timeout(overload::DEADLINE));
+            vec![
+                ours("pinjam, a scope's `timeout`", overload::DEADLINE, scope),
+                ours("pinjam, no deadline", Duration::MAX, pool()),
+                ours("pinjam, an outer timeout only", overload::DEADLINE, pool()),
+            ]
+        },
+    );
     table.finish();
 }

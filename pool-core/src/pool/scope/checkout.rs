@@ -1,17 +1,18 @@
 //! A checkout through a scope.
 
 use std::future::poll_fn;
-use std::panic::Location;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Conditions, Permit, Semaphore};
 use crate::runtime::{Engine, Request};
+use crate::state::Timeout;
+use crate::types::diagnosis::TooLate;
+use crate::types::record::Site;
+use crate::types::time::{Instant, Nanos};
 use crate::{BoxError, Error, ErrorKind, Lend, Lender, Loan};
-
-type Site = &'static Location<'static>;
 
 impl Conditions {
     /// Borrows from `pool` within `timeout`, or within the scope's own if that is shorter.
@@ -21,8 +22,9 @@ impl Conditions {
         site: Site,
         timeout: Duration,
     ) -> Result<Loan<C>, Error> {
-        let timeout = self.timeout.map_or(timeout, |own| own.min(timeout));
-        let checkout = Checkout::new(pool, site, timeout);
+        let own_timeout = self.timeout.filter(|own| *own <= timeout);
+        let mut checkout = Checkout::new(pool, site, own_timeout.unwrap_or(timeout));
+        checkout.scope_timeout = own_timeout.map_or(Nanos::NEVER, Nanos::from);
         let mut permits = Vec::with_capacity(self.limits.len());
         // Every caller takes nested limits in this order, so they cannot deadlock. Innermost
         // first, so that a caller who waits there holds no permit of an outer scope.
@@ -31,9 +33,17 @@ impl Conditions {
         }
         let entry = match pool.engine().start_checkout(site) {
             Some(entry) => entry,
-            None => Request::new(pool.engine(), site, checkout.time_left().into()).await?,
+            None => {
+                let (wait, scope) = (checkout.time_left().into(), checkout.scope_timeout);
+                Request::new(pool.engine(), site, Timeout { wait, scope }).await?
+            }
         };
-        let mut loan = Loan::new(entry).with_permits(permits);
+        let timer = own_timeout.map(|timeout| HoldTimer {
+            engine: Arc::clone(pool.engine()),
+            timeout: timeout.into(),
+            since: Instant::now(),
+        });
+        let mut loan = Loan::new(entry).with_guard((timer, permits));
         if !self.session.is_empty() {
             let apply = pool.connector().apply_session(&mut loan, &self.session);
             let applied = checkout.within_deadline(apply).await?;
@@ -55,7 +65,7 @@ impl Conditions {
                 Err(checkout.refuse(ErrorKind::AllInUse, "has lent all of a scope's `max_loans`"))
             }
         };
-        let permits = self
+        let permits: Vec<Permit> = self
             .limits
             .iter()
             .rev()
@@ -63,7 +73,7 @@ impl Conditions {
             .collect::<Result<_, _>>()?;
         let cached = pool.engine().start_checkout(site);
         let entry = cached.map_or_else(|| pool.engine().try_request(site), Ok)?;
-        let mut loan = Loan::new(entry).with_permits(permits);
+        let mut loan = Loan::new(entry).with_guard(permits);
         if !self.session.is_empty() {
             let apply = pin!(pool.connector().apply_session(&mut loan, &self.session));
             let applied = match apply.poll(&mut Context::from_waker(Waker::noop())) {
@@ -76,12 +86,37 @@ impl Conditions {
     }
 }
 
+/// Tells the machine how long a loan under a scope's `timeout` was held.
+struct HoldTimer<C: Lend> {
+    engine: Arc<Engine<C>>,
+    timeout: Nanos,
+    since: Instant,
+}
+
+impl<C: Lend> Drop for HoldTimer<C> {
+    fn drop(&mut self) {
+        let held = Instant::now().since(self.since);
+        (self.engine).with_machine(|machine| machine.record_scoped_hold(self.timeout, held));
+    }
+}
+
+/// Counts a checkout that is dropped while it waits for a permit.
+struct Departure<'a, C: Lend>(&'a Checkout<'a, C>);
+
+impl<C: Lend> Drop for Departure<'_, C> {
+    fn drop(&mut self) {
+        (self.0.engine()).record_departure(self.0.site, self.0.started);
+    }
+}
+
 /// One caller's checkout, with the deadline that all its steps share.
 struct Checkout<'a, C: Lend> {
     pool: &'a Lender<C>,
     site: Site,
     started: Instant,
     timeout: Duration,
+    /// See [`Timeout::scope`].
+    scope_timeout: Nanos,
 }
 
 impl<'a, C: Lend> Checkout<'a, C> {
@@ -91,6 +126,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
             site,
             started: Instant::now(),
             timeout,
+            scope_timeout: Nanos::NEVER,
         }
     }
 
@@ -98,8 +134,12 @@ impl<'a, C: Lend> Checkout<'a, C> {
         self.pool.engine()
     }
 
+    fn waited(&self) -> Duration {
+        Instant::now().since(self.started).into()
+    }
+
     fn time_left(&self) -> Duration {
-        self.timeout.saturating_sub(self.started.elapsed())
+        self.timeout.saturating_sub(self.waited())
     }
 
     async fn wait_for_permit(&self, limit: &Arc<Semaphore>) -> Result<Permit, Error> {
@@ -120,16 +160,29 @@ impl<'a, C: Lend> Checkout<'a, C> {
                 Poll::Ready(()) => Poll::Ready(true),
                 Poll::Pending => closed.as_mut().poll(context).map(|()| false),
             });
-            self.within_deadline(either).await?
+            let departure = Departure(self);
+            let is_granted = self.within_deadline(either).await;
+            std::mem::forget(departure);
+            is_granted?
         };
         match is_granted {
-            Some(true) => Ok(permit),
+            Some(true) => self.shed_if_late(limit).map(|()| permit),
             Some(false) => Err(self.closed()),
             None => {
                 let state = format!(": no room in {}", limit.describe());
                 Err(self.timed_out("waiting for a loan", &state))
             }
         }
+    }
+
+    /// Sheds load in a semaphore's queue as the pool does in its own.
+    fn shed_if_late(&self, limit: &Semaphore) -> Result<(), Error> {
+        let needed =
+            (self.engine()).with_machine(|machine| machine.time_needed(self.scope_timeout));
+        if self.time_left() < needed.into() && limit.has_waiters() {
+            return Err(self.timed_out("waiting for a loan", &format!(": {}", TooLate(needed))));
+        }
+        Ok(())
     }
 
     async fn within_deadline<F: Future>(&self, step: F) -> Result<Option<F::Output>, Error> {
@@ -141,7 +194,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
     }
 
     fn timed_out(&self, doing: &str, details: &str) -> Error {
-        let (waited, site) = (self.started.elapsed().as_millis(), self.site);
+        let (waited, site) = (self.waited().as_millis(), self.site);
         let text = format!("timed out after {waited}ms {doing} at {site}{details}");
         self.refuse(ErrorKind::TimedOut, text)
     }
@@ -155,7 +208,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
     }
 
     fn refuse(&self, kind: ErrorKind, text: impl Into<String>) -> Error {
-        (self.engine()).record_refusal(kind, self.site, self.started.elapsed());
+        (self.engine()).record_refusal(kind, self.site, self.waited());
         Error::custom(self.pool.label(), kind, text)
     }
 }

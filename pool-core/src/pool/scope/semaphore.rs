@@ -6,14 +6,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::future::poll_fn;
-use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-type Site = &'static Location<'static>;
+use crate::types::record::{Caller, Site};
 
 /// How many of the oldest holders an error names.
 const NAMED_HOLDERS: usize = 3;
@@ -29,9 +28,9 @@ pub struct Semaphore {
 struct State {
     next_ticket: u64,
     /// Where each permit was asked for, and when it was granted.
-    holders: BTreeMap<u64, (Site, Instant)>,
+    holders: BTreeMap<u64, (Caller, Instant)>,
     /// Not empty only while there are `permits` holders.
-    queue: BTreeMap<u64, (Site, Option<Waker>)>,
+    queue: BTreeMap<u64, (Caller, Option<Waker>)>,
 }
 
 /// A place in a semaphore's queue, and later one of its permits. Dropping it gives up either.
@@ -55,18 +54,23 @@ impl Semaphore {
     /// Takes a permit or joins the queue, unless `max_waiters` already wait. Also says whether the
     /// permit was granted at once.
     pub fn request(self: &Arc<Self>, site: Site, max_waiters: usize) -> Option<(Permit, bool)> {
+        let caller = Caller::current(site);
         let mut state = self.state.lock();
         let (ticket, is_granted) = (state.next_ticket, state.holders.len() < self.permits);
         if is_granted {
-            state.holders.insert(ticket, (site, Instant::now()));
+            state.holders.insert(ticket, (caller, Instant::now()));
         } else if state.queue.len() < max_waiters {
-            state.queue.insert(ticket, (site, None));
+            state.queue.insert(ticket, (caller, None));
         } else {
             return None;
         }
         state.next_ticket += 1;
         let semaphore = Arc::clone(self);
         Some((Permit { semaphore, ticket }, is_granted))
+    }
+
+    pub(super) fn has_waiters(&self) -> bool {
+        !self.state.lock().queue.is_empty()
     }
 
     /// The name, the counts and the oldest holders, for an error.
@@ -80,8 +84,8 @@ impl Semaphore {
             .copied()
             .collect();
         drop(state);
-        let name = |&(site, since): &(Site, Instant)| {
-            format!("from {site} for {}ms", since.elapsed().as_millis())
+        let name = |&(caller, since): &(Caller, Instant)| {
+            format!("from {caller} for {}ms", since.elapsed().as_millis())
         };
         let oldest: Vec<_> = oldest.iter().map(name).collect();
         format!(
@@ -117,8 +121,8 @@ impl Drop for Permit {
         if state.holders.remove(&self.ticket).is_none() {
             let _place = state.queue.remove(&self.ticket);
             drop(state);
-        } else if let Some((ticket, (site, waker))) = state.queue.pop_first() {
-            state.holders.insert(ticket, (site, Instant::now()));
+        } else if let Some((ticket, (caller, waker))) = state.queue.pop_first() {
+            state.holders.insert(ticket, (caller, Instant::now()));
             drop(state);
             waker.into_iter().for_each(Waker::wake);
         }

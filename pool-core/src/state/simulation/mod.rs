@@ -2,6 +2,7 @@
 //!
 //! `PINJAM_SIMULATION_STEPS` sets the length of the random run.
 
+mod overload;
 mod world;
 
 use std::time::Duration;
@@ -9,7 +10,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use world::{Shared, World};
 
-use super::Goal;
+use super::{Goal, Timeout};
 use crate::config::Limits;
 use crate::types::error::Work;
 use crate::types::time::{Instant, Nanos};
@@ -50,7 +51,13 @@ fn random_step(world: &mut World, rng: &mut Rng, failure_rate: f32) {
     let waiter = rng.choice(world.waiters.keys().copied().collect::<Vec<_>>());
     let job = rng.choice(world.jobs.keys().copied().collect::<Vec<_>>());
     match (rng.u8(..100), loan, waiter, job) {
-        (0..18, ..) => world.acquire(limits.acquire_timeout.into()),
+        (0..14, ..) => world.acquire(Nanos::from(limits.acquire_timeout)),
+        (14..17, ..) => {
+            let (wait, scope) = (Nanos::millis(300), Nanos::millis(300));
+            (world.machine).record_scoped_hold(scope, Nanos::millis(rng.u64(..400)));
+            world.acquire(Timeout { wait, scope });
+        }
+        (17, ..) => world.step(|world, step| _ = world.machine.probe(step)),
         (18..22, ..) => world.acquire(Nanos::millis(rng.u64(..500))),
         (22..26, ..) => world.try_acquire(),
         (26..46, Some(index), ..) => {

@@ -9,10 +9,10 @@ use crate::ErrorKind;
 use crate::config::Limits;
 use crate::state::{
     Action, AgeLimits, Answer, Failure, Gate, JobSpec, Machine, Metadata, Phase, Reply,
-    ReplySender, SharedRecord, Step, Ticket, Tracked,
+    ReplySender, SharedRecord, Step, Ticket, Timeout, Tracked,
 };
 use crate::types::error::{HookError, Work};
-use crate::types::record::Record;
+use crate::types::record::{Borrower, Caller, Record};
 use crate::types::time::{COARSE_LAG, Instant, Nanos, Now, TimePoint};
 
 /// How late a deadline may be acted on.
@@ -22,11 +22,14 @@ pub struct Thing {
     pub meta: Metadata,
     pub dirty: bool,
     born: Instant,
+    record: Arc<OwnRecord>,
+    /// When its latest borrower queued, if it did.
+    pub queued_since: Option<Instant>,
 }
 
-struct Blank(Record);
+struct OwnRecord(Record);
 
-impl AsRef<Record> for Blank {
+impl AsRef<Record> for OwnRecord {
     fn as_ref(&self) -> &Record {
         &self.0
     }
@@ -42,7 +45,7 @@ impl Tracked for Thing {
     }
 
     fn record(&self) -> SharedRecord {
-        Arc::new(Blank(Record::new(false)))
+        self.record.clone()
     }
 }
 
@@ -141,7 +144,7 @@ impl World {
         self.check();
     }
 
-    pub fn acquire(&mut self, timeout: Nanos) {
+    pub fn acquire(&mut self, timeout: impl Into<Timeout>) {
         if let Some(thing) = self.cache.pop() {
             let is_fresh = self.machine.ages.is_fresh(&thing.meta, self.now().coarse);
             if is_fresh && self.machine.gate().admits(thing.meta.id) {
@@ -151,7 +154,7 @@ impl World {
         }
         self.step(|world, step| {
             let address = Shared::default();
-            let answer = world.machine.request(address.clone(), timeout, step);
+            let answer = world.machine.request(address.clone(), timeout.into(), step);
             world.take_answer(answer, &address);
         });
     }
@@ -183,6 +186,7 @@ impl World {
     pub fn give_back(&mut self, mut thing: Thing) {
         let now = self.now().coarse;
         let ages = self.machine.ages;
+        thing.record.0.end_loan();
         ages.mark_returned(&mut thing.meta, now);
         if thing.dirty {
             self.step_without_drain(|world, step| {
@@ -205,7 +209,9 @@ impl World {
         } else {
             self.step_without_drain(
                 |world, step| match world.machine.pass_on(&thing.meta, step) {
-                    Some(waiter) => world.carry_out(Action::Reply(waiter, Reply::Resource(thing))),
+                    Some(waiter) => step
+                        .actions
+                        .push(Action::Reply(waiter, Reply::Resource(thing))),
                     None => world.machine.give_back(thing, step),
                 },
             );
@@ -231,6 +237,8 @@ impl World {
                     meta,
                     dirty: false,
                     born,
+                    record: Arc::new(OwnRecord(Record::new(false))),
+                    queued_since: None,
                 });
             }
             (Work::Reset, Some(thing)) => thing.dirty = result.is_err(),
@@ -281,7 +289,14 @@ impl World {
                 }
                 (Who::Waiter(ticket), Reply::Refusal(refusal)) => {
                     let place = self.waiters.remove(&ticket).expect("one reply each");
-                    assert!(refusal.kind != ErrorKind::TimedOut || place.deadline <= self.time);
+                    if refusal.diagnosis.time_needed.is_some() {
+                        assert!(
+                            place.scope_timeout != Nanos::NEVER && !self.waiters.is_empty(),
+                            "shed for nobody"
+                        );
+                    } else {
+                        assert!(refusal.kind != ErrorKind::TimedOut || place.deadline <= self.time);
+                    }
                     self.refusals.push(refusal.kind);
                 }
                 (Who::Job(id), Reply::Notice) => {
@@ -318,10 +333,11 @@ impl World {
         }
     }
 
-    fn lend(&mut self, thing: Thing, ticket: Option<u64>, checked: bool) {
+    fn lend(&mut self, mut thing: Thing, ticket: Option<u64>, checked: bool) {
         let (machine, now) = (&self.machine, self.now().coarse);
-        let first = self.waiters.pop_first().map(|(ticket, _)| ticket);
-        assert_eq!(ticket, first, "lent out of order");
+        let first = self.waiters.pop_first().map(|(_, first)| first);
+        thing.queued_since = first.map(|first| first.since);
+        assert_eq!(ticket, first.map(|first| first.number), "lent out of order");
         assert_eq!(machine.phase, Phase::Open);
         assert!(!thing.dirty, "lent before its reset");
         assert!(
@@ -340,6 +356,12 @@ impl World {
                 "lent unchecked"
             );
         }
+        let caller = Caller {
+            site: std::panic::Location::caller(),
+            #[cfg(feature = "tracing")]
+            span: None,
+        };
+        (thing.record.0).start_loan(caller, Borrower::thread(1), now, ticket.is_some());
         self.loans.push(thing);
     }
 
