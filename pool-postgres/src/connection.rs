@@ -5,9 +5,8 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
@@ -39,12 +38,11 @@ pub struct Connection<D = Client> {
     pub(crate) cache: Mutex<Cache>,
     pub(crate) borrower: Borrower,
     pub(crate) state: pool_sql::State,
-    /// When the latest loan ended.
-    pub(crate) returned: Instant,
     pub(crate) cancel_rights: Arc<CancelRights>,
 }
 
 /// The other end of a connection.
+#[derive(Clone)]
 pub(crate) struct Server {
     pub address: Address,
     pub canceller: Canceller,
@@ -87,6 +85,8 @@ pub(crate) struct Borrower {
     pub awaited: AtomicUsize,
     /// Nonzero while a request that nobody awaits may still change the session's identity.
     pub unawaited: AtomicUsize,
+    /// Is held while requests are queued, so that no other thread's land in the middle of a chain.
+    queue: ReentrantMutex<()>,
 }
 
 impl Borrower {
@@ -120,6 +120,7 @@ impl<D: Driver> Connection<D> {
 
     /// Queues a request without waiting, as a drop must.
     pub(crate) fn enqueue(&self, sql: &str) {
+        let _queue = self.borrower.queue.lock();
         self.client.enqueue(sql);
     }
 
@@ -188,11 +189,13 @@ impl Connection {
     ) -> impl Future<Output = F::Output> {
         poll_fn(move |context| {
             let _attendance = call.attends.then(|| self.task.errand.attend());
+            let _queue = self.borrower.queue.lock();
             part.as_mut().poll(context)
         })
     }
 
-    pub(crate) fn begin_call(&self, sql: &str) -> Result<Call, Error> {
+    /// Refuses SQL that would change a session which a pooler gives to others.
+    pub(crate) fn check_pooled(&self, sql: &str) -> Result<(), Error> {
         if self.roams()
             && let Some((what, remedy)) = sql::session_change(sql)
         {
@@ -202,6 +205,11 @@ impl Connection {
             );
             return Err(Error::new(ErrorKind::Refused, text));
         }
+        Ok(())
+    }
+
+    pub(crate) fn begin_call(&self, sql: &str) -> Result<Call, Error> {
+        self.check_pooled(sql)?;
         let tap = self.link.tap.lock();
         // The commands of a `Transaction` are exactly these.
         if tap.has_local_scope()
@@ -260,12 +268,12 @@ impl Connection {
         error.with_never_ran(is_lost && seen.runs <= call.runs_before)
     }
 
-    pub(crate) async fn batch(&self, sql: &str) -> Result<(), Error> {
-        self.end_with_batch(self.begin_call(sql)?, sql).await
+    pub(crate) async fn run_script(&self, sql: &str) -> Result<(), Error> {
+        self.end_with_script(self.begin_call(sql)?, sql).await
     }
 
     /// Runs the statements for which `call` was begun, and ends it.
-    pub(crate) async fn end_with_batch(&self, call: Call, sql: &str) -> Result<(), Error> {
+    pub(crate) async fn end_with_script(&self, call: Call, sql: &str) -> Result<(), Error> {
         let request = pin!(self.client.batch_execute(sql));
         self.end(call, self.awaited(self.attend(call, request)).await)
     }

@@ -38,7 +38,7 @@ pub(crate) struct Sessions {
 /// What the connections of one pool share.
 pub(crate) struct Shared {
     dialer: Dialer,
-    settings: Settings,
+    pub settings: Settings,
     pub resets: bool,
     read_only: bool,
     cache: usize,
@@ -107,7 +107,6 @@ impl Postgres {
             cache: Mutex::new(Cache::new(pool.cache, now)),
             borrower: Borrower::default(),
             state,
-            returned: Instant::now(),
             cancel_rights: Arc::default(),
             pool,
         })
@@ -237,7 +236,6 @@ impl<D: Driver> Connection<D> {
     pub(crate) fn on_return(&mut self) -> Returned {
         let left_nothing = std::mem::take(&mut self.borrower).left_nothing();
         self.state.end_loan();
-        self.returned = Instant::now();
         let was_cancelled = self.cancel_rights.end_loan();
         let mut tap = self.link.tap.lock();
         let seen = &tap.seen;

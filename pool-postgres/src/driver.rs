@@ -43,7 +43,7 @@ impl Driver for Client {
         let call = connection.begin_call(sql)?;
         match sql {
             "" => connection.end(call, connection.client.check_connection().await),
-            _ => connection.end_with_batch(call, sql).await,
+            _ => connection.end_with_script(call, sql).await,
         }
     }
 

@@ -46,6 +46,16 @@ impl Error {
         self.downcast_ref::<Cause>()?.as_db_error()
     }
 
+    /// Which statement of a [`Batch`](crate::Batch) failed, counting from 0. It is `None` if the
+    /// commit failed, or the connection.
+    pub fn statement_index(&self) -> Option<usize> {
+        self.0.statement_index()
+    }
+
+    pub(crate) fn in_statement(self, index: usize) -> Self {
+        Self(self.0.with_statement_index(index))
+    }
+
     pub(crate) fn new(kind: ErrorKind, cause: impl Into<BoxError>) -> Self {
         Self(pool_sql::Error::new(kind, cause))
     }

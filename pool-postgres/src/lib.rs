@@ -17,6 +17,7 @@
 
 #![forbid(unsafe_code)]
 
+mod batch;
 mod blocking;
 mod cache;
 mod cancel;
@@ -42,6 +43,7 @@ mod stream;
 mod tap;
 mod transaction;
 
+pub use batch::{Batch, BatchResult};
 pub use cancel::CancelHandle;
 pub use config::{Pooler, Postgres};
 pub use connection::Connection;

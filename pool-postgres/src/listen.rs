@@ -144,7 +144,7 @@ impl<C: Lend<Resource = Connection>> Subscriber<C> {
         let (sender, notifications) = mpsc::channel(UNREAD);
         let unread = sender.downgrade();
         *connection.link.listener.lock() = Some(sender);
-        connection.batch(&sql).await?;
+        connection.run_script(&sql).await?;
 
         let (_interest, lost_interest) = oneshot::channel();
         let pool_closed = self.pool.closed();

@@ -11,7 +11,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use crate::{
-    Blocking, Connection, CopyIn, CopyOut, Error, Held, Listener, Rows, Target, dial, stream,
+    Batch, Blocking, Connection, CopyIn, CopyOut, Error, Held, Listener, Rows, Target, dial, stream,
 };
 
 /// The values of `$1`, `$2` and so on, as in `&[&id, &name]`.
@@ -93,11 +93,17 @@ pub trait Query: Transact<Resource = Connection> {
         })
     }
 
+    /// Starts a [`Batch`]: statements with parameters that run as one transaction, in one round trip.
+    #[track_caller]
+    fn batch(&self) -> Batch<'_> {
+        Batch::new(Target::of(self))
+    }
+
     /// Runs statements that are separated by semicolons and have no parameters.
     #[track_caller]
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
         Target::of(self).writing().run(sql, move |held| async move {
-            held.batch(sql).await?;
+            held.run_script(sql).await?;
             Ok(((), None))
         })
     }

@@ -85,7 +85,7 @@ impl Connection {
             .filter(|_| borrower.unawaited.load(Relaxed) == 0)
     }
 
-    fn now(&self) -> Stamp {
+    pub(crate) fn now(&self) -> Stamp {
         Stamp {
             time: Instant::now(),
             schema_version: self.pool.schema_version.load(Relaxed),

@@ -1,10 +1,19 @@
 //! What the shared SQL layer needs of a connection: its status, and the commands of transactions.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::FutureExt;
+use parking_lot::Mutex;
 use pool_sql::{AnyLoan, AnyPool, Command, Dialect, Request, Session, State, Status, Step};
+use tokio::sync::oneshot;
+use tokio::task::coop::unconstrained;
+use tokio_postgres::config::SslMode;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::{Config, NoTls};
 
+use crate::cache::Cache;
+use crate::connection::{Borrower, Task};
 use crate::tap::Marker;
 use crate::{Connection, Error, ErrorKind, Isolation, Modes, sql};
 
@@ -13,6 +22,7 @@ impl Session for Connection {
 
     const SYSTEM: &'static str = "postgresql";
     const DIALECT: Dialect = Dialect::Postgres;
+    const DEFERS_BEGIN: bool = true;
 
     fn state(&self) -> &State {
         &self.state
@@ -38,7 +48,7 @@ impl Session for Connection {
             let call = self.begin_call(&sql)?;
             unsent.defuse();
             self.note_end(command);
-            self.end_with_batch(call, &sql).await.map_err(|error| {
+            self.end_with_script(call, &sql).await.map_err(|error| {
                 let is_failed = error.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION);
                 match is_failed {
                     true => Error(error.0.with_kind(ErrorKind::RolledBack)),
@@ -52,6 +62,37 @@ impl Session for Connection {
         sql::refusal_on_pool(sql)
     }
 
+    fn closed_copy(&self) -> Option<Self> {
+        // The driver makes a client only by logging in, so this one logs in to a recording.
+        const LOGGED_IN: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
+        let (stream, mut config) = (tokio::io::join(LOGGED_IN, tokio::io::sink()), Config::new());
+        let login = config
+            .user("closed")
+            .ssl_mode(SslMode::Disable)
+            .connect_raw(stream, NoTls);
+        let (client, _closed) = unconstrained(login).now_or_never()?.ok()?;
+        let copy = Self {
+            client,
+            link: Arc::clone(&self.link),
+            pool: Arc::clone(&self.pool),
+            server: self.server.clone(),
+            task: Task {
+                runtime: self.task.runtime.clone(),
+                abort: self.task.abort.clone(),
+                errand: Arc::clone(&self.task.errand),
+                remains: oneshot::channel().1,
+            },
+            marker: self.marker.clone(),
+            cache: Mutex::new(Cache::new(0, self.now())),
+            borrower: Borrower::default(),
+            state: State::new(&self.pool.settings),
+            cancel_rights: Arc::default(),
+        };
+        // Its transaction stays open, so that each call reports the lost connection.
+        copy.borrower.deferred_begins.store(usize::MAX, Relaxed);
+        Some(copy)
+    }
+
     async fn borrow(pool: &dyn AnyPool<Self>, request: Request) -> Result<AnyLoan<Self>, Error> {
         let loan = pool.borrow(request.site).await?;
         // A loan that the layer takes serves one call, unless that call begins a transaction.
@@ -63,28 +104,13 @@ impl Session for Connection {
 impl Connection {
     async fn begin(&self, command: Command, modes: Modes) -> Result<(), Error> {
         if command.depth > 1 {
-            return self.batch(&command.sql()).await;
+            return self.run_script(&command.sql()).await;
         }
         self.link.tap.lock().set_last_call(false);
-        // The round trip of a `BEGIN` shows that the modes are allowed and that the session lives,
-        // while a pool can still try another. A connection that was at work until this caller got it
-        // needs no such proof.
-        if command.owns_loan
-            && modes == Modes::new()
-            && self.returned > command.called_at
-            && self.link.tap.lock().holds_reset()
-            || self.link.tap.lock().has_local_scope()
-        {
-            self.mark(Marker::Begin(&begin_sql(modes)));
-            self.borrower.deferred_begins.fetch_add(1, Relaxed);
-            self.borrower.ending.store(false, Relaxed);
-            return Ok(());
-        }
-        self.batch(&begin_sql(modes)).await.map_err(|error| {
-            // A `BEGIN` that ran on a session that is gone has left nothing behind.
-            let never_ran = error.as_ref().never_ran() || error.ends_session();
-            error.with_never_ran(never_ran)
-        })
+        self.mark(Marker::Begin(&begin_sql(modes)));
+        self.borrower.deferred_begins.fetch_add(1, Relaxed);
+        self.borrower.ending.store(false, Relaxed);
+        Ok(())
     }
 
     /// Notes that a commit or rollback is on its way.

@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::time::Instant;
 
+use crate::movable::Movable;
 use crate::observe::{Observation, Outcome};
-use crate::{AnyLoan, Error, ErrorKind, Session, Status};
+use crate::{AnyLoan, AnyPool, Command, Error, ErrorKind, Session, Status};
 
 /// A connection, for the length of one call, stream or transaction.
 pub struct Held<'a, S> {
@@ -18,6 +20,10 @@ enum Connection<'a, S> {
     Loan(AnyLoan<S>),
     /// The caller has it already.
     Given(&'a S),
+    /// The loan of a transaction, for its first call.
+    Shared(AnyLoan<S>),
+    /// The loan of a transaction, for that transaction itself.
+    Movable(Arc<Movable<S>>),
 }
 
 impl<'a, S> Held<'a, S> {
@@ -26,6 +32,28 @@ impl<'a, S> Held<'a, S> {
         Self {
             connection,
             deadline,
+        }
+    }
+
+    pub(crate) fn shared(loan: AnyLoan<S>) -> Self {
+        Self {
+            connection: Connection::Shared(loan),
+            deadline: None,
+        }
+    }
+
+    /// Lets the transaction that owns this loan start again on another of `pool`.
+    pub(crate) fn make_movable(&mut self, pool: Box<dyn AnyPool<S> + Send>, begin: Command) {
+        if let Connection::Loan(loan) = &self.connection {
+            let movable = Movable::new(pool, AnyLoan::clone(loan), begin);
+            self.connection = Connection::Movable(Arc::new(movable));
+        }
+    }
+
+    pub(crate) fn as_movable(&self) -> Option<&Movable<S>> {
+        match &self.connection {
+            Connection::Movable(movable) => Some(movable),
+            _ => None,
         }
     }
 
@@ -38,7 +66,10 @@ impl<'a, S> Held<'a, S> {
 
     /// Whether this call, stream or transaction is the only use of its loan.
     pub fn is_loan(&self) -> bool {
-        matches!(self.connection, Connection::Loan(_))
+        matches!(
+            self.connection,
+            Connection::Loan(_) | Connection::Movable(_)
+        )
     }
 
     /// When the scope's `timeout` ends this call. The layer drops the call's future then. An adapter
@@ -53,7 +84,8 @@ impl<S> Deref for Held<'_, S> {
 
     fn deref(&self) -> &S {
         match &self.connection {
-            Connection::Loan(loan) => loan,
+            Connection::Loan(loan) | Connection::Shared(loan) => loan,
+            Connection::Movable(movable) => movable.pin(),
             Connection::Given(session) => session,
         }
     }
@@ -61,9 +93,15 @@ impl<S> Deref for Held<'_, S> {
 
 impl<S> Clone for Held<'_, S> {
     fn clone(&self) -> Self {
-        match &self.connection {
-            Connection::Loan(loan) => Self::loan(AnyLoan::clone(loan), self.deadline),
-            Connection::Given(session) => Self::given(session),
+        let connection = match &self.connection {
+            Connection::Loan(loan) => Connection::Loan(AnyLoan::clone(loan)),
+            Connection::Given(session) => Connection::Given(*session),
+            Connection::Shared(loan) => Connection::Shared(AnyLoan::clone(loan)),
+            Connection::Movable(movable) => Connection::Movable(Arc::clone(movable)),
+        };
+        Self {
+            connection,
+            deadline: self.deadline,
         }
     }
 }

@@ -44,6 +44,8 @@ struct Details {
     kind: ErrorKind,
     cause: BoxError,
     code: Option<String>,
+    /// The position of the statement that failed, in a batch.
+    statement_index: Option<usize>,
     never_ran: bool,
     is_conflict: bool,
 }
@@ -56,6 +58,7 @@ impl Error {
             kind,
             cause: cause.into(),
             code: None,
+            statement_index: None,
             never_ran: false,
             is_conflict: false,
         }))
@@ -101,6 +104,18 @@ impl Error {
     pub fn with_never_ran(mut self, never_ran: bool) -> Self {
         self.0.never_ran = never_ran;
         self
+    }
+
+    /// Says which statement of a batch failed, counting from 0.
+    #[must_use]
+    pub fn with_statement_index(mut self, index: usize) -> Self {
+        self.0.statement_index = Some(index);
+        self
+    }
+
+    /// See [`with_statement_index`](Self::with_statement_index).
+    pub fn statement_index(&self) -> Option<usize> {
+        self.0.statement_index
     }
 
     /// Says whether the error is a serialization failure or a deadlock, after which the transaction
@@ -156,6 +171,9 @@ impl From<pool_core::Error> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(index) = self.0.statement_index {
+            write!(f, "the batch's statement at index {index} failed: ")?;
+        }
         fmt::Display::fmt(&self.0.cause, f)
     }
 }

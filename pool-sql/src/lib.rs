@@ -18,6 +18,7 @@ mod adapter;
 mod call;
 mod error;
 mod modes;
+mod movable;
 mod observe;
 mod retry;
 mod session;

@@ -19,6 +19,11 @@ pub trait Session: Send + Sync + Sized + 'static {
     /// The weakest isolation level that a transaction can have if it asks for none.
     const LEAST_ISOLATION: Isolation = Isolation::ReadCommitted;
 
+    /// Whether [`send`](Self::send) leaves a transaction's `Begin` to go with its first statement.
+    /// If that statement [never ran](Error::with_never_ran), a transaction from a pool then starts
+    /// again on another connection. Such an adapter must have [`closed_copy`](Self::closed_copy).
+    const DEFERS_BEGIN: bool = false;
+
     /// The layer's own record of this connection.
     fn state(&self) -> &State;
 
@@ -42,6 +47,12 @@ pub trait Session: Send + Sync + Sized + 'static {
     /// remedy. A pool that resets its connections refuses such a call, because the change would
     /// vanish as soon as the call returned.
     fn refusal_on_pool(_sql: &str) -> Option<String> {
+        None
+    }
+
+    /// A connection that belongs to no loan, and fails every call. A transaction holds it in place of
+    /// this dead one while it waits for another.
+    fn closed_copy(&self) -> Option<Self> {
         None
     }
 
@@ -119,8 +130,6 @@ pub struct Command {
     pub owns_loan: bool,
     /// The call that began the transaction.
     pub request: Request,
-    /// When that call was made, which is before it waited for a loan.
-    pub called_at: Instant,
 }
 
 /// What a [`Command`] does.

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::time::Instant;
 
 use crate::call::Kind;
+use crate::movable::Movable;
 use crate::observe::{Observation, Outcome};
 use crate::{AnyLoan, AnyPool, Call, Error, ErrorKind, Held, Origin, Request, Session, Source};
 
@@ -22,6 +23,8 @@ enum Place<'p, 'a, S> {
     Pool(&'p dyn AnyPool<S>),
     /// A connection, and the depth of the transaction that the call is made on, if any.
     Connection(&'a S, Option<usize>),
+    /// An outermost transaction that may not have reached the server yet.
+    Movable(&'a Movable<S>),
 }
 
 impl<'a, S: Session> Target<'a, 'a, S> {
@@ -33,6 +36,10 @@ impl<'a, S: Session> Target<'a, 'a, S> {
             Origin::Pool(pool) => Place::Pool(pool),
             Origin::Resource(session) => Place::Connection(session, None),
             Origin::Transaction(session, depth) => Place::Connection(session, Some(depth)),
+            Origin::Movable(movable) => {
+                let movable: &dyn std::any::Any = movable;
+                Place::Movable(movable.downcast_ref().expect("only this crate makes one"))
+            }
         })
     }
 }
@@ -134,6 +141,13 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         matches!(self.place, Place::Connection(_, None))
     }
 
+    pub(crate) fn as_pool(&self) -> Option<&'p dyn AnyPool<S>> {
+        match self.place {
+            Place::Pool(pool) => Some(pool),
+            _ => None,
+        }
+    }
+
     fn kind(&self) -> Kind {
         match self.request.writes {
             true => Kind::Write,
@@ -169,6 +183,11 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
             let timeout = pool.timeout();
             self.request.deadline = timeout.and_then(|limit| Instant::now().checked_add(limit));
         }
+        if let Place::Movable(movable) = self.place
+            && !movable.is_first_call()
+        {
+            self.place = Place::Connection(movable.pin(), Some(1));
+        }
         let mut attempt = 1;
         loop {
             let mut observation = Observation::start::<S>(sql, self.request);
@@ -179,7 +198,7 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
                     return Err(error);
                 }
             };
-            let _running = observation.run(&*held, sql);
+            let running = observation.run(&*held, sql);
             let call = Call::new(held.clone(), kind, observation);
             let error = match self.within_deadline(work(held.clone(), self.request)).await {
                 Some(Ok(output)) => return Ok((output, call)),
@@ -187,7 +206,16 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
                 None => Error::timed_out().into(),
             };
             call.complete(Outcome::Failed(error.as_ref()));
-            if !(held.is_loan() && error.as_ref().never_ran() && attempt < ATTEMPTS) {
+            drop(running);
+            drop(held);
+            let may_retry = error.as_ref().never_ran()
+                && attempt < ATTEMPTS
+                && match self.place {
+                    Place::Pool(_) => true,
+                    Place::Connection(..) => false,
+                    Place::Movable(movable) => Box::pin(movable.move_on()).await?,
+                };
+            if !may_retry {
                 return Err(error);
             }
             attempt += 1;
@@ -202,6 +230,7 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     ) -> Result<Held<'a, S>, S::Error> {
         let (held, depth) = match self.place {
             Place::Connection(session, depth) => (Held::given(session), depth),
+            Place::Movable(movable) => (Held::shared(movable.current()), Some(1)),
             Place::Pool(pool) => {
                 let loan = borrow(pool, self.request).await?;
                 if loan.state().resets
@@ -233,6 +262,7 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         match self.place {
             Place::Pool(pool) => pool.label(),
             Place::Connection(session, _) => &session.state().labels.pool,
+            Place::Movable(movable) => &movable.pin().state().labels.pool,
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::time::Instant;
 
 use pool_core::{Lend, Lender};
 
@@ -25,7 +24,6 @@ pub struct Transaction<'a, S: Session> {
     /// 1 for the transaction itself, 2 for a savepoint in it, and so on.
     depth: usize,
     request: Request,
-    called_at: Instant,
     needs_rollback: bool,
     /// Whether it was opened through a shared reference to its loan or connection.
     is_connections_child: bool,
@@ -136,11 +134,14 @@ impl<'a, S: Session> Target<'_, 'a, S> {
         } else {
             Access::Indirect
         };
-        let called_at = Instant::now();
-        let start = |held, request| Transaction::start(held, modes, access, request, called_at);
+        let start = |held, request| Transaction::start(held, modes, access, request);
         // A `BEGIN` that is dropped is rolled back, so it leaves no write in doubt.
-        let (transaction, call) = self.start("BEGIN", Kind::Harmless, start).await?;
+        let (mut transaction, call) = self.start("BEGIN", Kind::Harmless, start).await?;
         call.complete(Outcome::Rows(None));
+        if let Some(pool) = self.as_pool().filter(|_| S::DEFERS_BEGIN) {
+            let begin = transaction.command(Step::Begin(modes));
+            transaction.held.make_movable(pool.clone_handle(), begin);
+        }
         Ok(transaction)
     }
 }
@@ -177,7 +178,6 @@ impl<'a, S: Session> Transaction<'a, S> {
         modes: Modes,
         access: Access,
         request: Request,
-        called_at: Instant,
     ) -> Begun<'a, S> {
         let (depth, earlier_abandoned_writes) = {
             let mut loan = held.state().lock();
@@ -196,7 +196,6 @@ impl<'a, S: Session> Transaction<'a, S> {
             held,
             depth,
             request,
-            called_at,
             needs_rollback: true,
             is_connections_child: access == Access::Shared,
             earlier_abandoned_writes,
@@ -311,7 +310,6 @@ impl<'a, S: Session> Transaction<'a, S> {
             depth: self.depth,
             owns_loan: self.held.is_loan(),
             request: self.request,
-            called_at: self.called_at,
         }
     }
 }
@@ -332,7 +330,10 @@ impl<S: Session> Source for Transaction<'_, S> {
     type Resource = S;
 
     fn origin(&self) -> Origin<'_, S> {
-        Origin::Transaction(self, self.depth)
+        match self.held.as_movable() {
+            Some(movable) => Origin::Movable(movable),
+            None => Origin::Transaction(self, self.depth),
+        }
     }
 }
 

@@ -31,6 +31,9 @@ pub enum Origin<'a, R> {
     Resource(&'a R),
     /// It uses this one, within the transaction that is nested this deep, counted from 1.
     Transaction(&'a R, usize),
+    /// It runs in a transaction that may still move to another resource. Only the layer that made
+    /// the transaction knows this value's type.
+    Movable(&'a (dyn Any + Sync)),
 }
 
 /// A loan from any pool of `R`. It ends when the last clone is dropped.
@@ -55,6 +58,9 @@ pub trait AnyPool<R>: Sync {
     ) -> Pin<Box<dyn Future<Output = Result<AnyLoan<R>, Error>> + Send + '_>>
     where
         R: Sync;
+
+    /// Another handle to this pool or scope.
+    fn clone_handle(&self) -> Box<dyn AnyPool<R> + Send>;
 
     /// The pool's label.
     fn label(&self) -> &str;
@@ -97,6 +103,10 @@ impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
     {
         let scope = self.scope().outermost_limit(Arc::clone(semaphore));
         Box::pin(async move { scope.borrow(site).await })
+    }
+
+    fn clone_handle(&self) -> Box<dyn AnyPool<C::Resource> + Send> {
+        Box::new(self.clone())
     }
 
     fn label(&self) -> &str {

@@ -36,6 +36,8 @@ pub(crate) struct Outline {
     /// Whether its last statement is a plain `COMMIT` or `ROLLBACK`.
     pub ends_transaction: bool,
     pub has_copy: bool,
+    /// Whether it makes, releases or rolls back to a savepoint.
+    pub has_savepoint: bool,
     pub purpose: Purpose,
 }
 
@@ -50,6 +52,10 @@ impl Outline {
             // After other statements, `END` may close the body of a function.
             let is_ambiguous = index > 0 && statement.clone().skip_any(&["end"]);
             outline.ends_transaction = class == Class::End && !is_ambiguous;
+            outline.has_savepoint |= class < Class::End
+                && statement
+                    .clone()
+                    .skip_any(&["savepoint", "release", "rollback"]);
             outline.has_copy |= statement.clone().skip_any(&["copy"]);
             outline.changes_schema |= changes_schema(statement);
             outline.class = match outline.class.max(class) {

@@ -8,16 +8,18 @@
 pub(crate) enum Marker<'a> {
     /// Is answered when all earlier requests have ended, and starts the reset.
     EndLoan,
-    /// Only wakes the connection's task, and ends a chain.
+    /// Only wakes the connection's task.
     Wake,
     /// Has this `BEGIN` go in front of the next request, behind the fence.
     Begin(&'a str),
     /// Has the next two requests share one Sync, so that both pass the fence together.
     Pair,
-    /// Has all requests up to the next marker share one Sync, and so one transaction.
+    /// Has all requests up to `Commit` or `Abort` share one Sync, and so one transaction.
     Chain,
     /// Like `Chain`, but in an explicit transaction, which no statement can commit on the way.
     ExplicitChain,
+    /// Ends a chain. Its reply is the outcome of the chain's commit.
+    Commit,
     /// Ends a chain with an error, so that none of it is committed.
     Abort,
     /// Lists, with spaces between them, the ids of the user-defined types that the driver knows.
@@ -37,6 +39,7 @@ impl<'a> Marker<'a> {
             Self::Pair => (" pair", ""),
             Self::Chain => (" chain", ""),
             Self::ExplicitChain => (" explicit chain", ""),
+            Self::Commit => (" commit", ""),
             Self::Abort => (" abort", ""),
             Self::KnownTypes(ids) => (" types:", ids),
         };
@@ -52,6 +55,7 @@ impl<'a> Marker<'a> {
             (" pair", _) => Self::Pair,
             (" chain", _) => Self::Chain,
             (" explicit chain", _) => Self::ExplicitChain,
+            (" commit", _) => Self::Commit,
             (" abort", _) => Self::Abort,
             (" types", ids) => Self::KnownTypes(ids),
             _ => return None,

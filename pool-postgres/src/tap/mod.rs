@@ -328,11 +328,6 @@ impl Tap {
         }
     }
 
-    /// Whether a reset waits for a request, which shows that the server has only just answered.
-    pub fn holds_reset(&self) -> bool {
-        self.holds_reset
-    }
-
     pub fn activity(&self) -> Activity {
         // A commit that waits at the fence may get through before a cancel request arrives.
         let is_commit = |it: Message<'_>| self.outline_of(it).purpose.commits();
@@ -362,9 +357,33 @@ impl Tap {
     /// Ends the tap's work. Nothing more is sent, and the driver gets what has arrived.
     pub fn die(&mut self, death: Death) {
         self.seen.death.get_or_insert(death);
+        if self.is_unanswered_transaction() {
+            self.forget_runs();
+        }
         // An error is true whatever follows it. A success that was withheld is not.
         if self.withholds_error {
             self.release();
+        }
+    }
+
+    /// Whether all that is in flight is the start of a transaction, behind a probe that was never
+    /// answered. The server was then gone already, and in any case none of it can be committed.
+    fn is_unanswered_transaction(&self) -> bool {
+        let mut tasks = self.in_flight.iter().filter_map(|flight| match flight {
+            Flight::Own { task, .. } => Some(*task),
+            _ => None,
+        });
+        tasks.next() == Some(Task::Probe)
+            && tasks.any(|task| task == Task::Begin { is_deferred: true })
+            && self.will_be_in_transaction == Some(true)
+    }
+
+    /// Takes the requests in flight off the count of those that may have run.
+    fn forget_runs(&mut self) {
+        for flight in &mut self.in_flight {
+            if let Flight::Request(request) = flight {
+                self.seen.runs -= u64::from(std::mem::take(&mut request.runs));
+            }
         }
     }
 

@@ -295,9 +295,7 @@ impl Tap {
         };
         // A pooler's own errors name no routine, and say nothing of how far the server got.
         if ran_nothing && !error.field(b'R').is_empty() {
-            for flight in &self.in_flight {
-                self.seen.runs -= u64::from(matches!(flight, Flight::Request(it) if it.runs));
-            }
+            self.forget_runs();
         }
         self.die(death);
     }

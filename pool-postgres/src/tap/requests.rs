@@ -75,6 +75,11 @@ impl Tap {
             (tag::QUERY, body) => {
                 let marker = Marker::decode(text(body).0, &self.secret);
                 if take(&mut self.exchange.is_chained) {
+                    if marker == Some(Marker::Commit) {
+                        self.in_flight.push_back(Flight::Answer);
+                        self.close_exchange(false);
+                        return true;
+                    }
                     if marker == Some(Marker::Abort) {
                         // No portal has this name, so the server rolls back.
                         frontend::execute("pinjam: abort", 0, &mut self.to_server)
@@ -138,7 +143,9 @@ impl Tap {
     fn obey(&mut self, marker: Marker<'_>) -> bool {
         match marker {
             Marker::EndLoan if !self.in_flight.is_empty() => return false,
-            Marker::EndLoan | Marker::Wake | Marker::Abort => self.exchange = Default::default(),
+            Marker::EndLoan | Marker::Wake | Marker::Commit | Marker::Abort => {
+                self.exchange = Default::default()
+            }
             Marker::Begin(sql) => self.loan.begin = Some(sql.into()),
             Marker::Pair => self.exchange.syncs_to_drop = 1,
             Marker::Chain | Marker::ExplicitChain => {

@@ -343,9 +343,9 @@ fn the_identity_follows_what_the_server_answers_and_reports() {
 fn a_chain_has_one_sync_and_an_error_reaches_the_rest_of_it() {
     for_every_split(|piece| {
         let mut rig = Rig::returned(piece);
-        let chain = "Q:marker_chain B E S B E S B E S Q:marker_wake";
+        let chain = "Q:marker_chain B E S B E S B E S Q:marker_commit";
         rig.driver(chain, &format!("{RESET}BEBEBES"), "Z");
-        rig.server(&format!("{RESET_DONE} 2 C:x 2 E Z:I"), "", "2CZ2EZEZZ");
+        rig.server(&format!("{RESET_DONE} 2 C:x 2 E Z:I"), "", "2CZ2EZEZEZ");
     });
 }
 
@@ -375,7 +375,7 @@ fn the_buffers_shrink_after_a_huge_message() {
 /// Whatever either side says, the tap does not panic, and splitting changes nothing.
 #[test]
 fn random_traffic_comes_out_the_same_however_it_is_split() {
-    let requests = "Q:marker Q:marker Q:marker_begin:BEGIN Q:marker_pair Q:marker_explicit_chain Q:marker_abort Q:set Q:select P:a|select| Q:commit Q P:a|end| P:a|copy| P B:|a| B D:Sa| C:Sa| C E S S d c f X";
+    let requests = "Q:marker Q:marker Q:marker_begin:BEGIN Q:marker_pair Q:marker_explicit_chain Q:marker_commit Q:marker_abort Q:set Q:select P:a|select| Q:commit Q P:a|end| P:a|copy| P B:|a| B D:Sa| C:Sa| C E S S d c f X";
     let replies = "1 2 3 C:ROLLBACK C:COPY_1 C C c D G H N S S:a E E:VFATAL|Rx| Z:I Z:I Z:T Z";
     for seed in 0..3_000 {
         let outputs = [1, 7, usize::MAX].map(|piece| {

@@ -1,5 +1,6 @@
 //! Sessions, against real servers.
 
+mod batches;
 mod cache;
 mod cancel;
 mod clean;

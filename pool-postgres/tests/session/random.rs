@@ -83,6 +83,7 @@ async fn borrow_at_random(database: &Database, db: &Db, borrows: u64) {
         variable("PINJAM_SEED", 1),
     );
     database.sql(LEAK);
+    database.sql("create table halves (id int8)");
     database.sql("create table t (id int); create table undone (); create view v as select 1");
     let tasks = (0..TASKS).map(|task| {
         let (db, mut random) = (db.clone(), Rng::with_seed(seed * TASKS + task));
@@ -102,6 +103,8 @@ async fn borrow_at_random(database: &Database, db: &Db, borrows: u64) {
     fill(db, SIZE, "select").await;
     assert_eq!(db.stats().in_use, 0);
     assert_eq!(database.sql("select count(*) from undone"), "0");
+    let whole_and_once = "select sum(id) = 0 and count(*) = count(distinct id) from halves";
+    assert_eq!(database.sql(whole_and_once), "t", "batches");
 }
 
 /// False if the connection was lost before it could be inspected.
@@ -110,6 +113,19 @@ async fn borrow(db: &Db, random: &mut Rng) -> bool {
         let insert = "insert into undone default values";
         let uncommitted = async { db.begin().await?.execute(insert, &[]).await };
         poll_times(random.usize(1..6), uncommitted).await;
+    }
+    if random.u8(..8) == 0 {
+        let (id, divisor) = (random.i64(1..), random.i32(0..3));
+        let (half, opposite) = ("insert into halves values ($1)", -id);
+        let batch = db
+            .batch()
+            .add(half, &[&id])
+            .add("select 1 / $1", &[&divisor]);
+        let polls = random.choice([1, 2, 3, usize::MAX]).unwrap();
+        let batch = batch.add(half, &[&opposite]).add(INSPECT, &[&id]).run();
+        if let Some(Ok(results)) = poll_times(polls, batch).await {
+            assert_eq!(results[3].rows[0].get::<_, i64>(0), id);
+        }
     }
     let token = random.i64(..);
     let (scope, expected) = match random.u8(..16) {

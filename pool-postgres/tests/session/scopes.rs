@@ -12,7 +12,7 @@ const WHO: &str = "select concat_ws(' ', current_user, current_setting('search_p
 const NOBODY: &str = r#"pinjam "$user", public"#;
 
 /// Pools of one session: direct and behind a pooler, each with and without a reset.
-fn every_route(database: &Database) -> (PgBouncer, [Db; 4]) {
+pub fn every_route(database: &Database) -> (PgBouncer, [Db; 4]) {
     let (bouncer, _) = behind(&["default_pool_size = 1"], database);
     let pools = [0, 1, 2, 3].map(|route| {
         let connector = match route / 2 {

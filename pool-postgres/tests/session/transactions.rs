@@ -63,6 +63,99 @@ async fn a_begin_that_had_to_queue_takes_no_round_trip() {
 }
 
 #[tokio::test]
+async fn no_begin_takes_a_round_trip() -> Result<(), Error> {
+    let (proxy, db) = Database::new().proxied(1);
+    drop(db.acquire().await?);
+    // Nothing can be answered from here on.
+    proxy.black_hole();
+    let begin = db.begin_with(Isolation::Serializable);
+    let _tx = tokio::time::timeout(crate::PATIENCE, begin)
+        .await
+        .expect("it waits for nothing")?;
+    assert_eq!(db.stats().created, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_transaction_moves_with_its_modes_and_scope_if_its_connection_proves_dead() {
+    const STATE: &str = "select current_setting('transaction_isolation') || current_user";
+    let database = Database::with_table();
+    let db = database.pool(1);
+    let scope = db.scope().max_loans(1).role("pg_write_all_data");
+    for way in 0..3 {
+        let first = pid(&db).await;
+        let mut tx = scope.begin_with(Isolation::Serializable).await.unwrap();
+        database.sql(crate::faults::TERMINATE);
+        // On this runtime, the connection's task may not yet have seen the server's last message.
+        let insert = format!("insert into t values ({way})");
+        match way {
+            0 => tx.batch_execute(&insert).await.unwrap(),
+            1 => drop(tx.execute(&insert, &[]).await.unwrap()),
+            _ => drop(tx.savepoint().await.unwrap()),
+        }
+        assert_eq!(text(&tx, STATE).await, "serializablepg_write_all_data");
+        assert_ne!(pid(&tx).await, first);
+        match way {
+            0 => tx.rollback().await.unwrap(),
+            _ => tx.commit().await.unwrap(),
+        }
+    }
+    assert_eq!(ids(&db).await, [1]);
+}
+
+#[tokio::test]
+async fn a_transaction_moves_off_a_silent_connection_but_not_after_its_first_statement() {
+    let database = Database::with_table();
+    let (proxy, db) = database.proxied(1);
+    let insert = "insert into t values ($1)";
+    db.execute(insert, &[&1]).await.unwrap();
+    let tx = db.begin().await.unwrap();
+    database.wait_for_sessions("query = 'COMMIT'", 1);
+    proxy.black_hole();
+    tx.execute(insert, &[&2]).await.unwrap();
+    proxy.cut();
+    tx.execute(insert, &[&3]).await.unwrap_err();
+    tx.commit().await.unwrap_err();
+    assert_eq!(ids(&db).await, [1]);
+}
+
+#[tokio::test]
+async fn a_transaction_that_cannot_move_fails_every_call() {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    let tx = db.begin().await.unwrap();
+    database.sql(crate::faults::TERMINATE);
+    let _ = db.close(Duration::ZERO).await;
+    assert_eq!(
+        tx.execute("select", &[]).await.unwrap_err().kind(),
+        ErrorKind::Pool
+    );
+    assert!(tx.client().is_closed());
+    for error in [
+        tx.execute("select", &[]).await.unwrap_err(),
+        tx.commit().await.unwrap_err(),
+    ] {
+        let is_terminated = error.code() == Some(&SqlState::ADMIN_SHUTDOWN);
+        assert!(
+            is_terminated || error.kind() == ErrorKind::Connection,
+            "{error:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_text_commit_as_the_first_statement_ends_the_transaction() {
+    let db = Database::with_table().pool(1);
+    let tx = db.begin().await.unwrap();
+    tx.batch_execute("commit").await.unwrap();
+    let error = tx
+        .execute("insert into t values (1)", &[])
+        .await
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TransactionEnded);
+}
+
+#[tokio::test]
 async fn no_statement_of_a_transaction_runs_outside_it_whenever_its_begin_is_sent() {
     let db = Database::with_table().pool(1);
     for turn in 0..60 {

@@ -1,6 +1,7 @@
 //! Borrow, query and return on PostgreSQL. Only pinjam's default and deadpool's `Clean` reset.
 
 mod pools;
+mod round_trips;
 
 use std::time::Duration;
 
@@ -207,6 +208,8 @@ fn main() {
         }
         table.finish();
     }
+
+    round_trips::run(&runtime, &server, &near, &far);
 
     let mut table = Table::new("postgres-blocking");
     for (load, route, work, threads) in [
