@@ -4,10 +4,12 @@
 //! Such a call would report success and have no effect, so it is refused. This only catches a common
 //! mistake: the reset does not depend on it.
 
+use std::collections::HashSet;
+
 use super::{Tokens, statements};
 
 /// A kind of session state, and how to keep it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Change {
     what: &'static str,
     remedy: &'static str,
@@ -48,10 +50,13 @@ pub(crate) fn refusal_on_pool(sql: &str) -> Option<String> {
 
 /// The change that a statement makes, if that is all that it does.
 fn change(mut statement: Tokens<'_>) -> Option<Change> {
+    while statement.skip_any(&["("]) {}
     let verb = statement.next()?;
     let is = |word: &str| verb.eq_ignore_ascii_case(word.as_bytes());
-    if is("select") {
-        select(statement)
+    if is("select") || is("values") {
+        select(statement.clone()).or_else(|| lone_lock(statement))
+    } else if is("with") {
+        lone_lock(statement)
     } else if is("set") {
         Some(SETTING)
     } else if is("listen") {
@@ -80,7 +85,7 @@ fn names_temporary_object(mut words: Tokens<'_>) -> bool {
 /// A `SELECT` only changes the session if it stores its rows in a temporary table, or if each of
 /// its columns is a call that changes the session.
 fn select(mut rest: Tokens<'_>) -> Option<Change> {
-    if has_into(rest.0) {
+    if mentions(&rest, "into") {
         let mut table = rest.clone();
         if table.seek(&["into"]) && names_temporary_object(table) {
             return Some(OBJECT);
@@ -92,18 +97,64 @@ fn select(mut rest: Tokens<'_>) -> Option<Change> {
         rest.skip_all(&["pg_catalog", "."]);
         let change = function(rest.next()?)?;
         skip_arguments(&mut rest)?;
-        // A cast or an alias may follow. Another call may depend on the change.
-        match rest.find(|it| matches!(*it, b"," | b"(") || it.eq_ignore_ascii_case(b"from")) {
+        // A cast or an alias may follow. Another call, or a joined table, may depend on the change.
+        match rest.find(|it| is_any(it, &[",", "(", "from", "join"])) {
             Some(b",") => {}
-            Some(b"(") => return None,
+            Some(token) if !is_any(token, &["from"]) => return None,
             _ => return Some(change),
         }
     }
 }
 
+/// Finds a session lock anywhere in a query that has no use for it, because it touches no table
+/// and calls no other function.
+fn lone_lock(mut rest: Tokens<'_>) -> Option<Change> {
+    /// The words that can stand before a parenthesis and do no work.
+    const HARMLESS: &str = "select values from where as materialized not and or in exists case \
+        when then else cast coalesce varchar now pg_backend_pid";
+    if !mentions(&rest, "advisory_lock") {
+        return None;
+    }
+    let (mut lock, mut subqueries, mut has_from) = (None, HashSet::new(), false);
+    let mut previous = &b""[..];
+    while let Some(token) = rest.next() {
+        let precedes = |words: &[&str]| rest.clone().skip_all(words);
+        let is_name = matches!(token[0], b'"' | b'_' | b'a'..=b'z' | b'A'..=b'Z' | 0x80..);
+        has_from |= is_any(token, &["from"]);
+        if is_any(
+            token,
+            &["insert", "update", "delete", "merge", "into", "table"],
+        ) {
+            return None;
+        } else if !is_name || is_any(token, &["pg_catalog"]) {
+            // Neither says what the query does.
+        } else if precedes(&["as", "("]) || precedes(&["as", "materialized"]) {
+            subqueries.insert(token);
+        } else if precedes(&["("]) {
+            if function(token).is_some_and(|change| change == LOCK) {
+                lock = Some(LOCK);
+                skip_arguments(&mut rest)?;
+            } else if !HARMLESS.split(' ').any(|word| is_any(token, &[word])) {
+                return None;
+            }
+        } else if has_from
+            && is_any(previous, &["from", "join", ","])
+            && !subqueries.contains(token)
+        {
+            return None;
+        }
+        previous = token;
+    }
+    lock
+}
+
 /// A quick test that spares most queries from being split into tokens.
-fn has_into(sql: &[u8]) -> bool {
-    sql.windows(4).any(|it| it.eq_ignore_ascii_case(b"into"))
+fn mentions(sql: &Tokens<'_>, text: &str) -> bool {
+    (sql.0.windows(text.len())).any(|it| it.eq_ignore_ascii_case(text.as_bytes()))
+}
+
+fn is_any(token: &[u8], words: &[&str]) -> bool {
+    (words.iter()).any(|word| token.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 fn function(name: &[u8]) -> Option<Change> {
@@ -114,6 +165,10 @@ fn function(name: &[u8]) -> Option<Change> {
         (b"pg_try_advisory_lock", LOCK),
         (b"pg_try_advisory_lock_shared", LOCK),
     ];
+    let unquoted = name
+        .strip_prefix(b"\"")
+        .and_then(|it| it.strip_suffix(b"\""));
+    let name = unquoted.unwrap_or(name);
     let mut functions = FUNCTIONS.into_iter();
     functions.find_map(|(known, change)| known.eq_ignore_ascii_case(name).then_some(change))
 }
@@ -153,6 +208,15 @@ mod tests {
             "select * from pg_try_advisory_lock(1, 2)",
             "select (select pg_try_advisory_lock_shared(1))",
             "select set_config('a.b', $1, false), set_config('role', r, true) from users",
+            "(select set_config('a.b', 'c', false))",
+            r#"select "pg_try_advisory_lock"(1)"#,
+            "values (pg_try_advisory_lock(1))",
+            "select cast(pg_try_advisory_lock(1) as int)",
+            "select case when pg_try_advisory_lock(hashtext('a')) then 1 else 0 end",
+            "select 1 where pg_try_advisory_lock(1)",
+            "select pg_backend_pid(), pg_try_advisory_lock(1)",
+            "select got from pg_catalog.pg_try_advisory_lock(1) as got",
+            "with l as (select pg_try_advisory_lock(1) as got) select got from l",
         ] {
             assert!(refusal_on_pool(sql).is_some(), "{sql}");
         }
@@ -176,6 +240,12 @@ mod tests {
             "select pg_try_advisory_lock(1) and work()",
             "select set_config('a.b', 'c', true), current_setting('a.b')",
             "select pg_advisory_lock(1",
+            "select * from set_config('app.tenant', $1, true) cross join orders",
+            "with l as (select pg_advisory_lock(1)) select * from l, t",
+            "with l as (select pg_advisory_lock(1)) insert into t select 1 from l",
+            "select * from t where pg_try_advisory_lock(1)",
+            "select case when pg_try_advisory_lock(1) then work() end",
+            "select 'pg_advisory_lock(1)'",
         ] {
             assert_eq!(refusal_on_pool(sql), None, "{sql}");
         }
