@@ -30,6 +30,7 @@ enum Kind {
     Audit,
 }
 
+const RESET_USER: &str = "SET SESSION AUTHORIZATION DEFAULT";
 const RESET_ROLE: &str = "RESET ROLE";
 
 /// All that `DISCARD ALL` does, except that it keeps the statements prepared through the protocol.
@@ -44,7 +45,7 @@ const STEPS: [Step; 10] = [
     Step {
         kind: Kind::Statement,
         clears: "session user",
-        choices: &["SET SESSION AUTHORIZATION DEFAULT"],
+        choices: &[RESET_USER],
         causes: &["SET SESSION AUTHORIZATION pinjam_trial"],
     },
     // Older servers drop the role of the login in the step before, and this restores it.
@@ -180,9 +181,12 @@ impl Reset {
         Ok(reset)
     }
 
-    /// Leaves out the step that only matters to a session that logs in with a role.
+    /// For a session that logs in without a role: leaves out the role's step, if the session user's
+    /// step is there to drop a borrower's role.
     pub fn skip_role(&mut self) {
-        self.statements.retain(|&sql| sql != RESET_ROLE);
+        if self.statements.contains(&RESET_USER) {
+            self.statements.retain(|&sql| sql != RESET_ROLE);
+        }
     }
 
     /// The statement that clears what survives a rollback.
@@ -254,4 +258,17 @@ pub(crate) async fn text_rows(client: &Client, sql: &str) -> Result<Vec<Vec<Stri
         }
     }
     Ok(rows)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_role_is_reset_on_a_server_that_cannot_change_the_session_user() {
+        let mut reset = Reset::standard();
+        reset.statements.retain(|&sql| sql != RESET_USER);
+        reset.skip_role();
+        assert!(reset.statements.contains(&RESET_ROLE));
+    }
 }
