@@ -4,6 +4,7 @@ use std::future::pending;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use pool_core::adapter::Timer;
 
 use crate::{Error, ErrorKind, Modes, Nest, Session, Source, Target, Transaction};
@@ -36,12 +37,12 @@ pub trait Transact: Nest {
     #[track_caller]
     fn transact<'a, T, E, F>(
         &'a self,
-        work: impl FnMut(Arc<Transaction<'a, Self::Resource>>) -> F + Send,
-    ) -> impl Future<Output = Result<T, E>> + Send
+        work: impl FnMut(Arc<Transaction<'a, Self::Resource>>) -> F + Send + 'a,
+    ) -> BoxFuture<'a, Result<T, E>>
     where
-        F: Future<Output = Result<T, E>> + Send,
-        T: Send,
-        E: From<<Self::Resource as Session>::Error> + Send,
+        F: Future<Output = Result<T, E>> + Send + 'a,
+        T: Send + 'a,
+        E: From<<Self::Resource as Session>::Error> + Send + 'a,
     {
         self.transact_with(Modes::new(), work)
     }
@@ -51,14 +52,16 @@ pub trait Transact: Nest {
     fn transact_with<'a, T, E, F>(
         &'a self,
         modes: impl Into<Modes>,
-        work: impl FnMut(Arc<Transaction<'a, Self::Resource>>) -> F + Send,
-    ) -> impl Future<Output = Result<T, E>> + Send
+        work: impl FnMut(Arc<Transaction<'a, Self::Resource>>) -> F + Send + 'a,
+    ) -> BoxFuture<'a, Result<T, E>>
     where
-        F: Future<Output = Result<T, E>> + Send,
-        T: Send,
-        E: From<<Self::Resource as Session>::Error> + Send,
+        F: Future<Output = Result<T, E>> + Send + 'a,
+        T: Send + 'a,
+        E: From<<Self::Resource as Session>::Error> + Send + 'a,
     {
-        Target::of(self).transact(modes.into(), work)
+        // The box hides the closure's type. With that type in view, the compiler cannot prove that a
+        // function which is generic over `Query` and calls this gives a future that is `Send`.
+        Box::pin(Target::of(self).transact(modes.into(), work))
     }
 }
 

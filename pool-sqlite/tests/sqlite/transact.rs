@@ -87,3 +87,20 @@ async fn code_that_opens_a_transaction_also_runs_inside_one() -> Result<(), Erro
     assert_eq!(items(&db), [1, 2]);
     Ok(())
 }
+
+#[tokio::test]
+async fn generic_code_that_borrows_its_arguments_can_transact_in_a_spawned_task() {
+    async fn add_all(db: &impl Query, numbers: &[i64]) -> Result<(), Error> {
+        db.transact(async |tx| {
+            for &n in numbers {
+                tx.execute("insert into items values (?)", [n]).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+    let file = File::new();
+    let (db, numbers) = (file.pool(1), vec![1, 2]);
+    let task = async move { add_all(&db, &numbers).await.map(|()| items(&db)) };
+    assert_eq!(tokio::spawn(task).await.unwrap().unwrap(), [1, 2]);
+}
