@@ -326,10 +326,10 @@ async fn connection_strings_mean_the_same() {
     }
 
     let overridden = builder(Postgres::new().setting("TimeZone", "Asia/Jakarta")).build();
-    match overridden {
-        Ok(_) => assert!(IS_NATIVE),
-        Err(error) => assert!(error.to_string().contains("`timezone`"), "{error}"),
-    }
+    let is_named = overridden
+        .err()
+        .map(|it| it.to_string().contains("`timezone`"));
+    assert_eq!(is_named, (!IS_NATIVE).then_some(true));
 }
 
 #[tokio::test(flavor = "multi_thread")]
