@@ -5,6 +5,8 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use pinjam::prelude::*;
+use pinjam::{ConfigError, Connector, Lend, Returned};
+use pool_core::adapter::{Connections, DriverPool};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 fn single_threaded() -> Runtime {
@@ -45,6 +47,56 @@ fn a_loan_survives_the_end_of_another_callers_runtime() {
         third.block_on(socket.spawn(async {})).unwrap();
         assert_eq!(pool.stats().created, 2);
     }
+}
+
+/// Like MongoDB's driver, it opens one client, which all its handles share.
+#[derive(Default)]
+struct SharedClient(Mutex<Option<Handle>>);
+
+impl Lend for SharedClient {
+    type Resource = Handle;
+    type Error = io::Error;
+
+    fn on_return(&self, _: &mut Handle) -> Returned {
+        Returned::Clean
+    }
+
+    fn driver_pool(&self) -> Option<&dyn DriverPool> {
+        Some(self)
+    }
+}
+
+impl Connector for SharedClient {
+    async fn connect(&self) -> io::Result<Handle> {
+        let mut client = self.0.lock().unwrap();
+        Ok(client.get_or_insert_with(Handle::current).clone())
+    }
+}
+
+impl DriverPool for SharedClient {
+    fn connections(&self) -> Connections {
+        Connections::default()
+    }
+
+    fn check_resize(&self, _: usize) -> Result<(), ConfigError> {
+        Ok(())
+    }
+
+    fn clear(&self) {
+        self.0.lock().unwrap().take();
+    }
+
+    fn close(&self) {}
+}
+
+#[test]
+fn a_drivers_own_pool_also_leaves_the_first_callers_runtime() {
+    let pool = Pool::builder(SharedClient::default()).build().unwrap();
+    let (first, second) = (multi_threaded(), multi_threaded());
+    drop(first.block_on(pool.acquire()).unwrap());
+    let client = second.block_on(pool.acquire()).unwrap();
+    drop(first);
+    second.block_on(client.spawn(async {})).unwrap();
 }
 
 /// Its drop says that it has begun, and then blocks until the test lets it go.

@@ -88,7 +88,12 @@ impl<C: Lend> Engine<C> {
             None => return Err(Unfit(entry, CloseReason::Panicked)),
         }
         if entry.runtime.is_foreign() {
-            self.runner.use_background();
+            // A driver that pools by itself has its sockets on that runtime, whatever handle is used.
+            if self.runner.use_background()
+                && let Some(driver) = self.connector.driver_pool()
+            {
+                driver.clear();
+            }
             return Err(Unfit(entry, CloseReason::OtherRuntime));
         }
         (entry.shared.record).start_loan(

@@ -31,7 +31,10 @@ pub(crate) trait Runner<C: Lend>: Send + Sync {
     fn outlive_pool(&self) {}
 
     /// Runs all later jobs on the pool's own runtime, because callers come from several runtimes.
-    fn use_background(&self) {}
+    /// Returns true if that is a change.
+    fn use_background(&self) -> bool {
+        false
+    }
 }
 
 /// What the current thread is to the pool, which decides where the async jobs that it starts go.

@@ -101,8 +101,8 @@ impl<F: 'static, C: Drive<F>> Runner<C> for Tasks<F> {
         self.background.lingers.store(true, Relaxed);
     }
 
-    fn use_background(&self) {
-        self.only_background.store(true, Relaxed);
+    fn use_background(&self) -> bool {
+        !self.only_background.swap(true, Relaxed)
     }
 }
 
