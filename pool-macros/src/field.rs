@@ -18,7 +18,7 @@ pub struct Field<'a> {
     /// The `default` of a field that is no limit.
     pub default: Option<Expr>,
     /// The options that its unknown ones were probably meant to be. `""` stands for any.
-    pub meant: Vec<&'static str>,
+    pub intended: Vec<&'static str>,
 }
 
 impl<'a> Field<'a> {
@@ -30,7 +30,7 @@ impl<'a> Field<'a> {
             modifiers: Items::default(),
             variable: None,
             default: None,
-            meant: Vec::new(),
+            intended: Vec::new(),
         };
         for item in Item::all_of(&field.attrs, report) {
             this.sort(item, report);
@@ -41,7 +41,7 @@ impl<'a> Field<'a> {
             if let Some(item) = this
                 .modifiers
                 .get("at_most")
-                .filter(|_| this.meant.is_empty())
+                .filter(|_| this.intended.is_empty())
             {
                 let example = "as in `#[pool(max_size, at_most = 20)]`";
                 report.add(
@@ -74,17 +74,17 @@ impl<'a> Field<'a> {
             self.take_role(item, report);
         } else if let Some(misplaced) = STRUCT_ONLY.iter().find(|it| **it == name) {
             report.add(&item.key, format!("`{name}` belongs on the struct"));
-            self.meant.push(misplaced);
+            self.intended.push(misplaced);
         } else if name == "reserved" {
             report.add(
                 &item.key,
                 "`reserved` belongs inside the struct's `budget(..)`",
             );
-            self.meant.push("reserved");
+            self.intended.push("reserved");
         } else {
             let advice = advise(&item, &[COUNTS, TIMES, FIELD_ROLES, MODIFIERS]);
             report.add(&item.key, advice.message);
-            self.meant.push(advice.meant.unwrap_or_default());
+            self.intended.push(advice.intended.unwrap_or_default());
         }
     }
 

@@ -11,7 +11,7 @@ mod item;
 mod model;
 mod names;
 mod report;
-mod supply;
+mod resource_source;
 mod tokens;
 mod value;
 

@@ -9,7 +9,7 @@ use crate::field::Field;
 use crate::item::{Item, Items};
 use crate::names::{BUDGET, COUNTS, FIELD_ROLES, MODIFIERS, STRUCT_ONLY, TIMES, advise};
 use crate::report::{Report, refuse};
-use crate::supply::Supply;
+use crate::resource_source::ResourceSource;
 use crate::tokens::last_segment;
 use crate::value::{self, Value};
 
@@ -18,13 +18,13 @@ pub struct Model<'a> {
     pub pool: Ident,
     pub krate: Path,
     pub blocking: bool,
-    pub supply: Supply<'a>,
+    pub source: ResourceSource<'a>,
     pub limits: Vec<Limit<'a>>,
     pub fields: Vec<Field<'a>>,
     items: Items,
     hooks: Vec<(&'static str, Option<ExprPath>)>,
     /// The options that unknown or misplaced ones were probably meant to be.
-    meant: Vec<&'static str>,
+    intended: Vec<&'static str>,
 }
 
 /// A limit, or a part of the budget.
@@ -41,20 +41,20 @@ pub struct Limit<'a> {
 impl<'a> Model<'a> {
     pub fn read(input: &'a DeriveInput, report: &mut Report) -> Self {
         let fields = read_fields(input, report);
-        let mut meant: Vec<_> = fields.iter().flat_map(|it| it.meant.clone()).collect();
-        let items = read_items(input, &mut meant, report);
+        let mut intended: Vec<_> = fields.iter().flat_map(|it| it.intended.clone()).collect();
+        let items = read_items(input, &mut intended, report);
         for flag in ["blocking", "read_only"]
             .iter()
             .filter_map(|it| items.get(it))
         {
             report.take(flag.flag());
         }
-        let blocking = items.get("blocking").is_some() || meant.contains(&"blocking");
-        let mut supply = Supply::read(input, &items, &fields, &meant, report);
-        if !blocking && !cfg!(feature = "tokio") && !matches!(supply, Supply::Unknown(_)) {
+        let blocking = items.get("blocking").is_some() || intended.contains(&"blocking");
+        let mut source = ResourceSource::read(input, &items, &fields, &intended, report);
+        if !blocking && !cfg!(feature = "tokio") && !matches!(source, ResourceSource::Unknown(_)) {
             let problem = "an async pool needs the `tokio` feature; turn it on, or add `blocking`";
             report.add(&input.ident, problem);
-            supply = Supply::Unknown(report.withdraw());
+            source = ResourceSource::Unknown(report.pop());
         }
         let hook = |name| Some((name, report.take(value::hook(items.get(name)?))?));
         let hooks = [
@@ -74,11 +74,11 @@ impl<'a> Model<'a> {
                 .and_then(|it| report.take(it.value("a path, without quotes"))))
             .unwrap_or_else(|| parse_quote!(::pinjam)),
             blocking: blocking || !cfg!(feature = "tokio"),
-            supply,
+            source,
             limits: Vec::new(),
             fields,
             items,
-            meant,
+            intended,
         };
         model.read_fixed_limits(report);
         model.read_field_limits(report);
@@ -97,7 +97,7 @@ impl<'a> Model<'a> {
 
     /// Whether the user tried to write the option, rightly or not.
     pub fn mentions(&self, name: &str) -> bool {
-        self.item(name).is_some() || self.meant.contains(&name)
+        self.item(name).is_some() || self.intended.contains(&name)
     }
 
     pub fn limit(&self, option: &str) -> Option<&Limit<'a>> {
@@ -112,11 +112,12 @@ impl<'a> Model<'a> {
 
     pub fn reads_variables(&self) -> bool {
         let reads = |field: &Field| field.modifiers.get("env").is_some();
-        self.fields.iter().any(reads) || self.meant.contains(&"env")
+        self.fields.iter().any(reads) || self.intended.contains(&"env")
     }
 
     fn read_fixed_limits(&mut self, report: &mut Report) {
-        let budget = (self.items.get("budget")).map(|it| read_budget(it, &mut self.meant, report));
+        let budget =
+            (self.items.get("budget")).map(|it| read_budget(it, &mut self.intended, report));
         let is_limit = |item: &&Item| [COUNTS, TIMES].concat().contains(&item.name.as_str());
         let fixed = self.items.iter().filter(is_limit);
         for item in fixed.chain(budget.iter().flat_map(Items::iter)) {
@@ -185,7 +186,7 @@ impl<'a> Model<'a> {
             match (has("env"), has("default")) {
                 (None, None)
                     if from_env
-                        && field.meant.is_empty()
+                        && field.intended.is_empty()
                         && field.role.as_ref().is_none_or(Item::is_bare) =>
                 {
                     report.add(
@@ -228,7 +229,7 @@ fn read_fields<'a>(input: &'a DeriveInput, report: &mut Report) -> Vec<Field<'a>
     data.fields.iter().filter_map(read).collect()
 }
 
-fn read_items(input: &DeriveInput, meant: &mut Vec<&'static str>, report: &mut Report) -> Items {
+fn read_items(input: &DeriveInput, intended: &mut Vec<&'static str>, report: &mut Report) -> Items {
     let mut items = Items::default();
     for item in Item::all_of(&input.attrs, report) {
         let name = item.name.as_str();
@@ -237,24 +238,24 @@ fn read_items(input: &DeriveInput, meant: &mut Vec<&'static str>, report: &mut R
             items.insert(item, report);
         } else if let Some(part) = among(BUDGET) {
             report.add(&item.key, format!("`{name}` belongs inside `budget(..)`"));
-            meant.push(part);
+            intended.push(part);
         } else if let Some(misplaced) = among(&[FIELD_ROLES, MODIFIERS].concat()) {
             report.add(&item.key, format!("`{name}` belongs on a field"));
-            meant.extend(Some(misplaced).filter(|it| *it == "connector"));
+            intended.extend(Some(misplaced).filter(|it| *it == "connector"));
         } else {
             let advice = advise(&item, &[COUNTS, TIMES, STRUCT_ONLY]);
             report.add(&item.key, advice.message);
-            meant.extend(advice.meant);
+            intended.extend(advice.intended);
         }
     }
     items
 }
 
-fn read_budget(budget: &Item, meant: &mut Vec<&'static str>, report: &mut Report) -> Items {
+fn read_budget(budget: &Item, intended: &mut Vec<&'static str>, report: &mut Report) -> Items {
     let mut parts = Items::default();
     let Some(list) = budget.list().filter(|list| !list.is_empty()) else {
         report.add(budget, "expected `budget(server = ..., instances = ...)`");
-        meant.extend(BUDGET);
+        intended.extend(BUDGET);
         return parts;
     };
     for item in Item::split(list, report) {
@@ -262,7 +263,7 @@ fn read_budget(budget: &Item, meant: &mut Vec<&'static str>, report: &mut Report
             parts.insert(item, report);
         } else {
             report.add(&item.key, advise(&item, &[BUDGET]).message);
-            meant.extend(BUDGET);
+            intended.extend(BUDGET);
         }
     }
     parts

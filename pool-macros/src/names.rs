@@ -75,7 +75,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
 pub struct Advice {
     pub message: String,
     /// The option that was probably meant, whose absence is then no second mistake.
-    pub meant: Option<&'static str>,
+    pub intended: Option<&'static str>,
 }
 
 pub fn advise(item: &Item, known: &[&[&'static str]]) -> Advice {
@@ -92,7 +92,7 @@ pub fn advise(item: &Item, known: &[&[&'static str]]) -> Advice {
     let distance = |ours: &&str| strsim::damerau_levenshtein(&fold(ours), &folded);
     let closest = known.iter().copied().min_by_key(distance);
 
-    let (message, meant) = if stem == "connectiontimeout" {
+    let (message, intended) = if stem == "connectiontimeout" {
         let both = "use `acquire_timeout` to limit waiting, or `connect_timeout` to limit opening";
         (
             format!("`{name}` means different things in different pools; {both}"),
@@ -118,7 +118,7 @@ pub fn advise(item: &Item, known: &[&[&'static str]]) -> Advice {
             None,
         )
     };
-    Advice { message, meant }
+    Advice { message, intended }
 }
 
 fn fold(name: &str) -> String {

@@ -20,7 +20,7 @@ impl Report {
     }
 
     /// Takes the latest error out, for the caller to put somewhere else in the output.
-    pub fn withdraw(&mut self) -> TokenStream {
+    pub fn pop(&mut self) -> TokenStream {
         self.0
             .pop()
             .map(Error::into_compile_error)

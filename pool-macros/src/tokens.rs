@@ -7,12 +7,12 @@ use syn::{Expr, GenericArgument, Generics, PathArguments, Type};
 /// The spans of the first and last tokens. Stable Rust cannot join them, but the compiler does
 /// for an expression that starts with one and ends with the other.
 #[derive(Clone, Copy)]
-pub struct Blame {
+pub struct Spans {
     pub first: Span,
     pub last: Span,
 }
 
-impl Blame {
+impl Spans {
     pub fn on(tokens: impl ToTokens) -> Self {
         let mut spans = tokens.into_token_stream().into_iter().map(|it| it.span());
         let first = spans.next().unwrap_or_else(Span::call_site);
@@ -21,20 +21,20 @@ impl Blame {
     }
 
     /// The same tokens, which an error now underlines as it would the blamed ones.
-    pub fn cover(self, tokens: TokenStream) -> TokenStream {
+    pub fn respan(self, tokens: TokenStream) -> TokenStream {
         let mut tokens: Vec<_> = tokens.into_iter().collect();
-        let last = tokens.pop().map(|token| moved(token, self.last));
-        let others = tokens.into_iter().map(|token| moved(token, self.first));
+        let last = tokens.pop().map(|token| with_span(token, self.last));
+        let others = tokens.into_iter().map(|token| with_span(token, self.first));
         others.chain(last).collect()
     }
 
     /// `callee(arguments)`, covered. The arguments keep their own spans.
     pub fn call(self, callee: TokenStream, arguments: impl ToTokens) -> TokenStream {
-        self.cover(quote!(#callee(#arguments)))
+        self.respan(quote!(#callee(#arguments)))
     }
 }
 
-fn moved(mut token: TokenTree, span: Span) -> TokenTree {
+fn with_span(mut token: TokenTree, span: Span) -> TokenTree {
     // `$crate` finds its crate by its span.
     if !matches!(&token, TokenTree::Ident(ident) if ident == "$crate") {
         token.set_span(span);
@@ -60,7 +60,7 @@ pub fn find_generic(tokens: impl ToTokens, generics: &Generics) -> Option<Ident>
 pub fn name_self(tokens: TokenStream, name: &Ident) -> TokenStream {
     let named = |token| match token {
         TokenTree::Ident(ident) if ident == "Self" => {
-            moved(name.clone().into(), ident.span()).into()
+            with_span(name.clone().into(), ident.span()).into()
         }
         TokenTree::Group(group) => {
             regroup(&group, group.delimiter(), name_self(group.stream(), name))

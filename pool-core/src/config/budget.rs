@@ -1,6 +1,6 @@
 //! A server's connections, and whether a fleet fits them.
 
-use super::rules::unusable;
+use super::rules::invalid_value;
 use super::{Options, PoolOption, Text, Value};
 
 /// The connections that a server has, and the fleet that shares them.
@@ -59,20 +59,20 @@ impl Budget {
         let unbounded = slot.provenance.is_some() && matches!(slot.at_most, Value::Unset);
         let (false, Some(size)) = (unbounded, options.at_ceiling(PoolOption::MaxSize).size())
         else {
-            (name.str(" takes `max_size` from a field; give that field an `at_most`")).raise()
+            (name.str(" takes `max_size` from a field; give that field an `at_most`")).panic()
         };
-        if let Some(fault) = unusable(PoolOption::Instances, Value::Count(instances)) {
-            fault.text.raise()
+        if let Some(violation) = invalid_value(PoolOption::Instances, Value::Count(instances)) {
+            violation.text.panic()
         }
         let extra = options.extra_connections;
-        if let Some(text) = self.instances(instances).overdraft(size, extra) {
-            name.str(" does not fit: ").str(text.as_str()).raise()
+        if let Some(text) = self.instances(instances).explain_excess(size, extra) {
+            name.str(" does not fit: ").str(text.as_str()).panic()
         }
         self.reserved(instances * (size + extra))
     }
 
     /// The arithmetic, if pools of `size`, each with `extra` connections more, do not fit.
-    pub(super) const fn overdraft(self, size: usize, extra: usize) -> Option<Text> {
+    pub(super) const fn explain_excess(self, size: usize, extra: usize) -> Option<Text> {
         let need = (self.instances as u128).saturating_mul(size as u128 + extra as u128);
         if need <= self.available() as u128 {
             return None;

@@ -12,8 +12,8 @@ impl ConfigError {
         Self(message.into())
     }
 
-    pub(crate) fn of_all(mistakes: &[String]) -> Self {
-        Self(mistakes.join("\n"))
+    pub(crate) fn from_lines(errors: &[String]) -> Self {
+        Self(errors.join("\n"))
     }
 }
 

@@ -58,7 +58,7 @@ impl Limits {
     };
 
     pub(super) fn of(options: &Options) -> Self {
-        let default = Self::defaults_beside(options);
+        let default = Self::adjusted_defaults(options);
         // An `Option` field that is `None` must not escape its `at_most`.
         let ceilings = options.ceilings();
         let count = |option, default| {
@@ -91,7 +91,7 @@ impl Limits {
     }
 
     /// The defaults, after they have given way to what was written.
-    fn defaults_beside(options: &Options) -> Self {
+    fn adjusted_defaults(options: &Options) -> Self {
         let mut default = Self::DEFAULT;
         if options.own_resource && options.switch(PoolOption::Validate).is_none() {
             (default.validate_after, default.keepalive) = (TimeLimit::Never, TimeLimit::Never);

@@ -1,6 +1,6 @@
 //! What the user wrote, before any default is filled in.
 
-use super::rules::Fault;
+use super::rules::Violation;
 use super::{Budget, ConfigError, Limits, Text, TimeLimit};
 
 macro_rules! pool_options {
@@ -96,15 +96,15 @@ pub enum Provenance {
 
 impl Provenance {
     /// Ends a message with where its values came from.
-    pub(crate) fn cite(mistake: impl std::fmt::Display, sources: &[Self]) -> String {
+    pub(crate) fn append_sources(message: impl std::fmt::Display, sources: &[Self]) -> String {
         let name = |source: &Self| match source {
             Self::Field(field) => format!("field `{field}`"),
             Self::Variable(variable) => format!("variable `{variable}`"),
         };
         let names: Vec<String> = sources.iter().map(name).collect();
         match names.as_slice() {
-            [] => mistake.to_string(),
-            _ => format!("{mistake} (from {})", names.join(" and ")),
+            [] => message.to_string(),
+            _ => format!("{message} (from {})", names.join(" and ")),
         }
     }
 }
@@ -221,20 +221,20 @@ impl Options {
     }
 
     /// Every broken rule, each with the fields or variables that took part.
-    pub(crate) fn mistakes(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn errors(&self) -> impl Iterator<Item = String> {
         PoolOption::ALL.iter().filter_map(|&option| {
-            let Fault { text, others } = self.fault(option)?;
+            let Violation { text, others } = self.violation(option)?;
             let involved = [option].into_iter().chain(others.iter().copied());
             let sources: Vec<_> = involved.filter_map(|it| self.slot(it).provenance).collect();
-            Some(Provenance::cite(text, &sources))
+            Some(Provenance::append_sources(text, &sources))
         })
     }
 
     /// Applies the rules, and fills in the defaults.
     pub(crate) fn resolve(&self) -> Result<Limits, ConfigError> {
-        match self.mistakes().collect::<Vec<_>>().as_slice() {
+        match self.errors().collect::<Vec<_>>().as_slice() {
             [] => Ok(Limits::of(self)),
-            mistakes => Err(ConfigError::of_all(mistakes)),
+            errors => Err(ConfigError::from_lines(errors)),
         }
     }
 

@@ -9,14 +9,14 @@ use super::{Limits, Options, Text, TimeLimit, Value};
 const LARGEST_POOL: usize = 65_536;
 
 /// A broken rule.
-pub(super) struct Fault {
+pub(super) struct Violation {
     pub text: Text,
     /// The options that took part, beside the one that is blamed.
     pub others: &'static [PoolOption],
 }
 
-const fn fault(text: Text, others: &'static [PoolOption]) -> Option<Fault> {
-    Some(Fault { text, others })
+const fn violation(text: Text, others: &'static [PoolOption]) -> Option<Violation> {
+    Some(Violation { text, others })
 }
 
 /// Starts a message: `` `max_size` ``.
@@ -32,8 +32,8 @@ const fn shown(option: PoolOption, value: Value) -> Text {
 /// `Option::or_else`, for const functions.
 macro_rules! first_of {
     ($($rule:expr),+ $(,)?) => {{
-        $(if let Some(fault) = $rule {
-            return Some(fault);
+        $(if let Some(violation) = $rule {
+            return Some(violation);
         })+
         None
     }};
@@ -43,23 +43,23 @@ impl Options {
     /// Fails the build if `option`, as far as it is known, breaks a rule.
     #[track_caller]
     pub const fn assert(&self, option: PoolOption) {
-        if let Some(fault) = self.fault(option) {
-            fault.text.raise()
+        if let Some(violation) = self.violation(option) {
+            violation.text.panic()
         }
     }
 
     /// Fails the build if the largest value that `option` may take breaks a rule.
     #[track_caller]
     pub const fn assert_ceiling(&self, option: PoolOption) {
-        if let Some(fault) = self.ceiling_fault(option) {
-            fault.text.raise()
+        if let Some(violation) = self.ceiling_violation(option) {
+            violation.text.panic()
         }
     }
 
-    pub(super) const fn fault(&self, option: PoolOption) -> Option<Fault> {
+    pub(super) const fn violation(&self, option: PoolOption) -> Option<Violation> {
         first_of!(
             self.refusal(option),
-            unusable(option, self.value(option)),
+            invalid_value(option, self.value(option)),
             self.above_ceiling(option),
             match option {
                 MaxSize => self.over_budget(),
@@ -73,11 +73,11 @@ impl Options {
         )
     }
 
-    const fn ceiling_fault(&self, option: PoolOption) -> Option<Fault> {
+    const fn ceiling_violation(&self, option: PoolOption) -> Option<Violation> {
         let size_has_ceiling = self.slot(MaxSize).at_most.rank().is_some();
         let worst = self.at_ceiling(MaxSize).at_ceiling(Instances);
         first_of!(
-            unusable(option, self.slot(option).at_most),
+            invalid_value(option, self.slot(option).at_most),
             match option {
                 // A default that is over budget has had its own error.
                 _ if self.over_budget().is_some() => None,
@@ -103,7 +103,7 @@ impl Options {
         }
     }
 
-    const fn refusal(&self, option: PoolOption) -> Option<Fault> {
+    const fn refusal(&self, option: PoolOption) -> Option<Violation> {
         if let Value::Unset | Value::Switch(false) | Value::Time(TimeLimit::Never) =
             self.value(option)
         {
@@ -113,29 +113,29 @@ impl Options {
         while let [(candidate, reason), rest @ ..] = refused {
             if *candidate as usize == option as usize {
                 let text = Text::new().str("this connector cannot honour ");
-                return fault(text.code(option.name()).str(": ").str(reason), &[]);
+                return violation(text.code(option.name()).str(": ").str(reason), &[]);
             }
             refused = rest;
         }
         None
     }
 
-    const fn above_ceiling(&self, option: PoolOption) -> Option<Fault> {
+    const fn above_ceiling(&self, option: PoolOption) -> Option<Violation> {
         let ceiling = self.slot(option).at_most;
         let value = match (option, self.size()) {
             (MaxSize, Some(size)) => Value::Count(size),
             _ => self.value(option),
         };
         match (value.rank(), ceiling.rank()) {
-            (Some(rank), Some(most)) if rank > most && unusable(option, ceiling).is_none() => {
+            (Some(rank), Some(most)) if rank > most && invalid_value(option, ceiling).is_none() => {
                 let text = shown(option, value).str(" is above `at_most` (");
-                fault(ceiling.write(text).str(")"), &[])
+                violation(ceiling.write(text).str(")"), &[])
             }
             _ => None,
         }
     }
 
-    const fn idle_above_size(&self) -> Option<Fault> {
+    const fn idle_above_size(&self) -> Option<Violation> {
         let size = match self.size() {
             None => self.at_ceiling(MaxSize).size(),
             known => known,
@@ -148,26 +148,26 @@ impl Options {
                     Value::Pending => " at most)",
                     _ => ")",
                 };
-                fault(text.count(size).str(end), &[MaxSize])
+                violation(text.count(size).str(end), &[MaxSize])
             }
             _ => None,
         }
     }
 
-    const fn idle_outlasts_life(&self) -> Option<Fault> {
+    const fn idle_outlasts_life(&self) -> Option<Violation> {
         match (self.time(IdleTimeout), self.time(MaxLifetime)) {
             (Some(TimeLimit::After(idle)), Some(TimeLimit::After(life)))
                 if idle.as_nanos() >= life.as_nanos() && !life.is_zero() =>
             {
                 let text = shown(IdleTimeout, self.value(IdleTimeout));
                 let text = text.str(" never fires: `max_lifetime` is ");
-                fault(self.value(MaxLifetime).write(text), &[MaxLifetime])
+                violation(self.value(MaxLifetime).write(text), &[MaxLifetime])
             }
             _ => None,
         }
     }
 
-    const fn missing_from_budget(&self, option: PoolOption) -> Option<Fault> {
+    const fn missing_from_budget(&self, option: PoolOption) -> Option<Violation> {
         let parts = (
             self.value(Server),
             self.value(Reserved),
@@ -180,21 +180,21 @@ impl Options {
             _ => return None,
         };
         let text = Text::new().str("`budget` needs ").code(option.name());
-        fault(text.str(meaning), &[])
+        violation(text.str(meaning), &[])
     }
 
-    const fn all_reserved(&self) -> Option<Fault> {
+    const fn all_reserved(&self) -> Option<Violation> {
         match (self.count(Reserved), self.count(Server)) {
             (Some(reserved), Some(server @ 1..)) if reserved >= server => {
                 let text = shown(Reserved, self.value(Reserved));
                 let text = text.str(" leaves none of the server's ").count(server);
-                fault(text.str(" connections"), &[Server])
+                violation(text.str(" connections"), &[Server])
             }
             _ => None,
         }
     }
 
-    const fn over_budget(&self) -> Option<Fault> {
+    const fn over_budget(&self) -> Option<Violation> {
         let (Some(budget), Some(size @ 1..)) = (self.budget(), self.size()) else {
             return None;
         };
@@ -202,24 +202,24 @@ impl Options {
         if budget.available() == 0 {
             return None;
         }
-        match budget.overdraft(size, self.extra_connections) {
-            Some(text) => fault(text, &[Instances, Server]),
+        match budget.explain_excess(size, self.extra_connections) {
+            Some(text) => violation(text, &[Instances, Server]),
             None => None,
         }
     }
 
-    const fn reset_undecided(&self) -> Option<Fault> {
+    const fn reset_undecided(&self) -> Option<Violation> {
         if (self.brings_reset && !self.own_resource) || !matches!(self.value(Reset), Value::Unset) {
             return None;
         }
         let text = "say what happens between borrowers: `reset = some_fn`, or `reset = none` \
                     (on a builder, `no_reset()`) if nothing carries over";
-        fault(Text::new().str(text), &[])
+        violation(Text::new().str(text), &[])
     }
 }
 
 /// The rules that one value can break alone.
-pub(super) const fn unusable(option: PoolOption, value: Value) -> Option<Fault> {
+pub(super) const fn invalid_value(option: PoolOption, value: Value) -> Option<Violation> {
     let text = match (option, value) {
         (MaxSize | MaxConnecting | Server | Instances, Value::Count(0)) => {
             named(option).str(" must be at least 1")
@@ -239,5 +239,5 @@ pub(super) const fn unusable(option: PoolOption, value: Value) -> Option<Fault> 
         },
         _ => return None,
     };
-    fault(text, &[])
+    violation(text, &[])
 }

@@ -51,7 +51,7 @@ impl Text {
 
     /// Stops the compiler, if it is the one who runs this, at the caller's own token.
     #[track_caller]
-    pub const fn raise(self) -> ! {
+    pub const fn panic(self) -> ! {
         panic!("{}", self.as_str())
     }
 }

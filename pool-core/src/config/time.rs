@@ -66,7 +66,7 @@ impl TimeLimit {
             let (unit, after) = take(after, false);
             // The first digits of "1,000ms" or "00:30:00" are not a number that lacks its unit.
             if unit.is_empty() && !after.is_empty() {
-                return Err(Unreadable::Shapeless);
+                return Err(Unreadable::Malformed);
             }
             match nanoseconds(number, unit) {
                 Ok(nanos) => total = total.saturating_add(nanos),
@@ -122,7 +122,7 @@ const fn nanoseconds<'a>(number: &'a str, unit: &'a str) -> Result<u128, Unreada
     let mut rest = number.as_bytes();
     while let [byte, more @ ..] = rest {
         match byte {
-            b'.' if point || more.is_empty() => return Err(Unreadable::Shapeless),
+            b'.' if point || more.is_empty() => return Err(Unreadable::Malformed),
             b'.' => point = true,
             _ => {
                 digits = digits * 10 + (*byte - b'0') as u128;
@@ -132,7 +132,7 @@ const fn nanoseconds<'a>(number: &'a str, unit: &'a str) -> Result<u128, Unreada
         rest = more;
     }
     match (unit.as_bytes(), size_of_unit(unit)) {
-        _ if number.is_empty() => Err(Unreadable::Shapeless),
+        _ if number.is_empty() => Err(Unreadable::Malformed),
         (b"", _) if digits == 0 => Err(Unreadable::BareZero),
         (b"", _) => Err(Unreadable::NoUnit(number)),
         (b"M", _) => Err(Unreadable::CapitalM(number)),
@@ -159,7 +159,7 @@ const fn size_of_unit(unit: &str) -> Option<u128> {
 /// Why a text is no length of time. Only what follows a number is quoted, so a URL never is.
 #[derive(Clone, Copy)]
 pub(crate) enum Unreadable<'a> {
-    Shapeless,
+    Malformed,
     BareZero,
     NoUnit(&'a str),
     CapitalM(&'a str),
@@ -170,7 +170,7 @@ pub(crate) enum Unreadable<'a> {
 impl Unreadable<'_> {
     pub const fn write(self, text: Text) -> Text {
         match self {
-            Self::Shapeless => text.str("expected a duration such as \"30s\", or `never`"),
+            Self::Malformed => text.str("expected a duration such as \"30s\", or `never`"),
             Self::BareZero => text.str("0 is not a duration; write `never` to turn a limit off"),
             Self::NoUnit(number) => (text.str(number).str(" what? write \"").str(number))
                 .str("s\" or \"")

@@ -1,18 +1,18 @@
 //! The user's `connect` function, plain or async, and its error.
 
 use super::flavor::{Connects, Runs};
-use super::hook::{Later, Now};
+use super::hook::{IsAsync, IsPlain};
 use super::{Config, Resource};
 use crate::BoxError;
 
 /// The error of a derived pool's connector, whose own error type the macro cannot name.
 #[derive(Debug)]
-pub struct Failure {
+pub struct ConnectorFailure {
     cause: BoxError,
     pub(super) permanent: bool,
 }
 
-impl Failure {
+impl ConnectorFailure {
     pub(super) fn new(cause: impl Into<BoxError>) -> Self {
         Self::of_connect(cause, false)
     }
@@ -24,16 +24,22 @@ impl Failure {
 }
 
 /// Gives the hook's own error, so that a caller can downcast to it.
-impl From<Failure> for BoxError {
-    fn from(failure: Failure) -> Self {
+impl From<ConnectorFailure> for BoxError {
+    fn from(failure: ConnectorFailure) -> Self {
         failure.cause
     }
 }
 
 /// The opening of a resource for the configuration `C`.
-pub trait Connecting<C: Config>: Future<Output = Result<Resource<C>, Failure>> + Send {}
+pub trait Connecting<C: Config>:
+    Future<Output = Result<Resource<C>, ConnectorFailure>> + Send
+{
+}
 
-impl<C: Config, F: Future<Output = Result<Resource<C>, Failure>> + Send> Connecting<C> for F {}
+impl<C: Config, F: Future<Output = Result<Resource<C>, ConnectorFailure>> + Send> Connecting<C>
+    for F
+{
+}
 
 /// Runs the user's `connect`, and has `permanent` judge its error.
 pub fn connect<C: Config, F, O: Opening<Resource<C>, M> + Send, M: Runs<F> + Connects<F>>(
@@ -43,7 +49,7 @@ pub fn connect<C: Config, F, O: Opening<Resource<C>, M> + Send, M: Runs<F> + Con
     async {
         call().opened().await.map_err(|error| {
             let permanent = permanent(&error);
-            Failure::of_connect(error, permanent)
+            ConnectorFailure::of_connect(error, permanent)
         })
     }
 }
@@ -64,7 +70,7 @@ pub trait Opening<R, Marker> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<R, T: IsResult<R>> Opening<R, Now> for T {
+impl<R, T: IsResult<R>> Opening<R, IsPlain> for T {
     type Error = T::Error;
 
     async fn opened(self) -> Result<R, T::Error>
@@ -76,7 +82,7 @@ impl<R, T: IsResult<R>> Opening<R, Now> for T {
 }
 
 #[diagnostic::do_not_recommend]
-impl<R, E: Into<BoxError>, F: Future<Output = Result<R, E>>> Opening<R, Later> for F {
+impl<R, E: Into<BoxError>, F: Future<Output = Result<R, E>>> Opening<R, IsAsync> for F {
     type Error = E;
 
     fn opened(self) -> impl Future<Output = Result<R, E>> + Send

@@ -52,15 +52,15 @@ fn quotes(message: &str, value: &str) -> bool {
 /// One run of `from_env`. Each method gives `None` after a mistake, and all are reported together.
 pub struct Environment {
     options: Options,
-    mistakes: Vec<String>,
+    errors: Vec<String>,
 }
 
 impl Environment {
     /// Starts to fill the configuration `C`.
     pub fn of<C: Config>() -> Self {
         Self {
-            options: C::POOL_OPTIONS.beside::<C>(),
-            mistakes: Vec::new(),
+            options: C::POOL_OPTIONS.for_connector::<C>(),
+            errors: Vec::new(),
         }
     }
 
@@ -110,15 +110,15 @@ impl Environment {
 
     /// Reports a variable that is unset and has no default.
     pub fn missing<T>(&mut self, variable: &str) -> Option<T> {
-        (self.mistakes).push(format!("variable `{variable}` is not set"));
+        (self.errors).push(format!("variable `{variable}` is not set"));
         None
     }
 
     /// Applies the rules. `config` gives `None` only after a mistake.
     pub fn finish<C>(mut self, config: impl FnOnce() -> Option<C>) -> Result<C, ConfigError> {
-        self.mistakes.extend(self.options.mistakes());
-        (config().filter(|_| self.mistakes.is_empty()))
-            .ok_or_else(|| ConfigError::of_all(&self.mistakes))
+        self.errors.extend(self.options.errors());
+        (config().filter(|_| self.errors.is_empty()))
+            .ok_or_else(|| ConfigError::from_lines(&self.errors))
     }
 
     /// A variable without the spaces around it. One that is empty counts as unset.
@@ -132,7 +132,10 @@ impl Environment {
     }
 
     fn accept<T>(&mut self, source: Provenance, result: Result<T, String>) -> Option<T> {
-        let report = |mistake| self.mistakes.push(Provenance::cite(mistake, &[source]));
+        let report = |message| {
+            self.errors
+                .push(Provenance::append_sources(message, &[source]))
+        };
         result.map_err(report).ok()
     }
 }

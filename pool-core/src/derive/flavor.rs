@@ -1,6 +1,6 @@
 //! The two kinds of derived pool, and which hooks each takes.
 
-use super::hook::{Later, Now};
+use super::hook::{IsAsync, IsPlain};
 use super::lend::Derived;
 use super::{Config, Parts};
 use crate::Lender;
@@ -25,11 +25,11 @@ pub trait Runs<F> {}
 pub trait Connects<F> {}
 
 #[diagnostic::do_not_recommend]
-impl<F> Runs<F> for Now {}
+impl<F> Runs<F> for IsPlain {}
 #[diagnostic::do_not_recommend]
-impl<F> Connects<F> for Later {}
+impl<F> Connects<F> for IsAsync {}
 #[diagnostic::do_not_recommend]
-impl Connects<Plain> for Now {}
+impl Connects<Plain> for IsPlain {}
 
 impl Plain {
     /// Starts the pool.
@@ -48,4 +48,4 @@ impl Async {
 
 #[cfg(feature = "tokio")]
 #[diagnostic::do_not_recommend]
-impl Runs<Async> for Later {}
+impl Runs<Async> for IsAsync {}

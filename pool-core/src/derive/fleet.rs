@@ -14,6 +14,10 @@ impl Budget {
     /// `at_most`. In a constant, that is a compile error.
     #[track_caller]
     pub const fn fleet<C: Config>(self, instances: usize) -> Self {
-        self.set_aside(C::POOL_OPTIONS.beside::<C>(), C::CONFIG_NAME, instances)
+        self.set_aside(
+            C::POOL_OPTIONS.for_connector::<C>(),
+            C::CONFIG_NAME,
+            instances,
+        )
     }
 }

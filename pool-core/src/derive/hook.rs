@@ -10,20 +10,20 @@ use super::{Assemble, Builder, Config, PoolOption, Resource};
 use crate::runtime::hooks::{Call, HookResult};
 
 /// Marks a plain function.
-pub struct Now;
+pub struct IsPlain;
 
 /// Marks an async function.
-pub struct Later;
+pub struct IsAsync;
 
 pub trait Marker {
     const IS_ASYNC: bool;
 }
 
-impl Marker for Now {
+impl Marker for IsPlain {
     const IS_ASYNC: bool = false;
 }
 
-impl Marker for Later {
+impl Marker for IsAsync {
     const IS_ASYNC: bool = true;
 }
 
@@ -82,7 +82,7 @@ pub trait Outcome<M> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: HookResult> Outcome<Now> for T {
+impl<T: HookResult> Outcome<IsPlain> for T {
     #[inline]
     fn into_call<'a>(self) -> Call<'a>
     where
@@ -93,7 +93,7 @@ impl<T: HookResult> Outcome<Now> for T {
 }
 
 #[diagnostic::do_not_recommend]
-impl<F: Future<Output: HookResult>> Outcome<Later> for F {
+impl<F: Future<Output: HookResult>> Outcome<IsAsync> for F {
     fn into_call<'a>(self) -> Call<'a>
     where
         Self: Send + 'a,

@@ -6,7 +6,7 @@
 
 use std::any::Any;
 
-use super::{Config, Drive, Failure, Resource};
+use super::{Config, ConnectorFailure, Drive, Resource};
 use crate::adapter::DriverPool;
 use crate::types::drive::Attempt;
 use crate::{BoxError, ConfigError, Lend, PoolOption, Returned, SessionValues, Settings};
@@ -14,7 +14,7 @@ use crate::{BoxError, ConfigError, Lend, PoolOption, Returned, SessionValues, Se
 #[diagnostic::do_not_recommend]
 impl<C: Config> Lend for C {
     type Resource = Resource<C>;
-    type Error = Failure;
+    type Error = ConnectorFailure;
 
     const RESET_UNDOES_SETUP: bool = C::Connector::RESET_UNDOES_SETUP;
     const RESET_IS_SLOW: bool = C::Connector::RESET_IS_SLOW;
@@ -55,7 +55,7 @@ impl<C: Config> Lend for C {
         self.pool_connector().apply_session(resource, values)
     }
 
-    fn is_permanent(&self, error: &Failure) -> bool {
+    fn is_permanent(&self, error: &ConnectorFailure) -> bool {
         error.permanent
     }
 
@@ -63,8 +63,10 @@ impl<C: Config> Lend for C {
         self.pool_connector().address(resource)
     }
 
-    fn check_budget(&self) -> Result<(), Failure> {
-        self.pool_connector().check_budget().map_err(Failure::new)
+    fn check_budget(&self) -> Result<(), ConnectorFailure> {
+        self.pool_connector()
+            .check_budget()
+            .map_err(ConnectorFailure::new)
     }
 
     #[inline]
@@ -87,15 +89,19 @@ impl<C: Config> Drive<Derived> for C {
     }
 
     fn drive_validate(&self, resource: &mut Resource<C>) -> impl Attempt<C, ()> {
-        async { (self.pool_connector().drive_validate(resource).await).map_err(Failure::new) }
+        async {
+            (self.pool_connector().drive_validate(resource).await).map_err(ConnectorFailure::new)
+        }
     }
 
     fn drive_abort_work(&self, resource: &mut Resource<C>) -> impl Attempt<C, ()> {
-        async { (self.pool_connector().drive_abort_work(resource).await).map_err(Failure::new) }
+        async {
+            (self.pool_connector().drive_abort_work(resource).await).map_err(ConnectorFailure::new)
+        }
     }
 
     fn drive_reset(&self, resource: &mut Resource<C>) -> impl Attempt<C, ()> {
-        async { (self.pool_connector().drive_reset(resource).await).map_err(Failure::new) }
+        async { (self.pool_connector().drive_reset(resource).await).map_err(ConnectorFailure::new) }
     }
 
     fn drive_close(&self, resource: Resource<C>) -> impl Future<Output = ()> + Send {

@@ -3,6 +3,7 @@
 //! The macro implements [`Config`], which gives the declared options as a constant, and passes the
 //! user's hooks to the builder. The engine runs them as it does those of any other pool.
 
+mod checked;
 mod connect;
 mod environment;
 mod field;
@@ -10,20 +11,19 @@ mod flavor;
 mod fleet;
 mod hook;
 mod lend;
-mod own;
+mod noop;
 #[cfg(feature = "serde")]
 mod parsed;
-mod vetted;
 
 #[cfg(feature = "tokio")]
 pub use crate::types::drive::Async;
 pub use crate::types::drive::{Drive, Plain};
-pub use connect::{Connecting, Failure, connect};
+pub use checked::{Checked, NoConnector, OptionsFor, check_connector};
+pub use connect::{Connecting, ConnectorFailure, connect};
 pub use environment::{Environment, FromVariable};
 pub use field::{Field, Time, count_field, time_field};
 pub use hook::{call_hook, start_hook};
-pub use own::Own;
-pub use vetted::{Beside, NoConnector, Vetted, vet};
+pub use noop::NoopConnector;
 #[cfg(feature = "serde")]
 pub use {parsed::Parsed, serde};
 
@@ -48,7 +48,7 @@ pub trait Config: Send + Sync + Sized + 'static {
     /// Whether the hooks are async or plain.
     type Flavor;
 
-    /// The field marked `connector`, or else [`Own`].
+    /// The field marked `connector`, or else [`NoopConnector`].
     type Connector: Drive<Self::Flavor>;
 
     /// The user's `resource`, or `()` beside a connector.
@@ -77,7 +77,7 @@ pub trait Config: Send + Sync + Sized + 'static {
             let connector = self.pool_connector();
             (connector.drive_connect().await).map_err(|error| {
                 let permanent = connector.is_permanent(&error) || Self::permanent_hook(&error);
-                Failure::of_connect(error, permanent)
+                ConnectorFailure::of_connect(error, permanent)
             })
         }
     }

@@ -114,7 +114,7 @@ impl<P: Assemble> Builder<P> {
         Self {
             connector,
             hooks: Hooks::default(),
-            options: options.beside::<P::Connector>(),
+            options: options.for_connector::<P::Connector>(),
             label: label.to_owned(),
             listeners: Vec::new(),
             #[cfg(feature = "tokio")]

@@ -171,7 +171,7 @@ pub trait Lend: Send + Sync + 'static {
 impl Options {
     /// Has the rules heed what the connector `C` says of itself.
     #[must_use]
-    pub const fn beside<C: Lend>(mut self) -> Self {
+    pub const fn for_connector<C: Lend>(mut self) -> Self {
         self.refused = C::REFUSES;
         self.extra_connections = C::EXTRA_CONNECTIONS;
         self.brings_reset = C::BRINGS_RESET;

@@ -6,8 +6,8 @@ use syn::ExprPath;
 use syn::ext::IdentExt;
 
 use super::{Expansion, field_constant};
-use crate::supply::Supply;
-use crate::tokens::Blame;
+use crate::resource_source::ResourceSource;
+use crate::tokens::Spans;
 
 impl Expansion<'_> {
     pub(super) fn config_impl(&self) -> TokenStream {
@@ -24,9 +24,12 @@ impl Expansion<'_> {
             let (constant, (field, _)) = (field_constant(&limit.option), limit.field?);
             Some(self.write(limit, &quote!(#constant.value(&self.#field))))
         });
-        let (shared, exclusive) = match &model.supply {
-            Supply::Connector(field, _) => (quote!(&self.#field), quote!(&mut self.#field)),
-            _ => (quote!(#core::Own::get()), quote!(#core::Own::get())),
+        let (shared, exclusive) = match &model.source {
+            ResourceSource::Connector(field, _) => (quote!(&self.#field), quote!(&mut self.#field)),
+            _ => (
+                quote!(#core::NoopConnector::get()),
+                quote!(#core::NoopConnector::get()),
+            ),
         };
         let ((connector, resource), hooks) = (self.types(), self.hooks());
         quote! {
@@ -59,23 +62,25 @@ impl Expansion<'_> {
     /// The types of the connector, and of a resource of the user's own.
     fn types(&self) -> (TokenStream, TokenStream) {
         let core = &self.core;
-        match &self.model.supply {
-            Supply::Connector(_, ty) if self.is_generic(ty) => (quote!(#ty), quote!(())),
-            Supply::Connector(_, ty) => {
-                let vetted = quote!(#core::Vetted<#ty, { #core::vet::<#ty>() }>);
-                (Blame::on(ty).cover(vetted), quote!(()))
+        match &self.model.source {
+            ResourceSource::Connector(_, ty) if self.is_generic(ty) => (quote!(#ty), quote!(())),
+            ResourceSource::Connector(_, ty) => {
+                let vetted = quote!(#core::Checked<#ty, { #core::check_connector::<#ty>() }>);
+                (Spans::on(ty).respan(vetted), quote!(()))
             }
-            Supply::Own(ty) => (quote!(#core::Own<Self>), quote!(#ty)),
+            ResourceSource::Own(ty) => (quote!(#core::NoopConnector<Self>), quote!(#ty)),
             // The compiler keeps quiet about all that has a type with an error in it.
-            Supply::Unknown(error) => (quote!(#core::Own<[(); #error]>), quote!(())),
+            ResourceSource::Unknown(error) => {
+                (quote!(#core::NoopConnector<[(); #error]>), quote!(()))
+            }
         }
     }
 
     fn hooks(&self) -> Vec<TokenStream> {
-        let connect = match &self.model.supply {
-            Supply::Connector(..) => self.permanent_hook(),
-            Supply::Own(_) => self.connect_hook(),
-            Supply::Unknown(_) => return Vec::new(),
+        let connect = match &self.model.source {
+            ResourceSource::Connector(..) => self.permanent_hook(),
+            ResourceSource::Own(_) => self.connect_hook(),
+            ResourceSource::Unknown(_) => return Vec::new(),
         };
         let core = &self.core;
         let calls = ["setup", "validate", "reset", "is_broken"].map(|it| self.builder_call(it));
@@ -104,13 +109,13 @@ impl Expansion<'_> {
             ..
         } = self;
         let path = model.hook("connect")?;
-        let (blame, connect) = (Blame::on(path), call(path, "__config"));
+        let (spans, connect) = (Spans::on(path), call(path, "__config"));
         let permanent = model.hook("permanent").map(|path| call(path, "__error"));
         let permanent = permanent.unwrap_or(quote!(false));
-        let mut arguments = quote_spanned!(blame.first=> move || #connect,);
+        let mut arguments = quote_spanned!(spans.first=> move || #connect,);
         arguments.extend(quote!(|__error| #permanent));
-        let body = blame.call(quote!(#core::connect::<Self, #flavor, _, _>), arguments);
-        let returned = blame.cover(quote!(impl #core::Connecting<Self>));
+        let body = spans.call(quote!(#core::connect::<Self, #flavor, _, _>), arguments);
+        let returned = spans.respan(quote!(impl #core::Connecting<Self>));
         Some(quote! {
             fn connect_hook(&self) -> #returned {
                 let __config = self;
@@ -123,15 +128,15 @@ impl Expansion<'_> {
     fn builder_call(&self, name: &str) -> Option<TokenStream> {
         let Self { core, flavor, .. } = self;
         let path = self.model.hook(name)?;
-        let blame = Blame::on(path);
+        let spans = Spans::on(path);
         let [config, resource] = ["__config", "__resource"].map(|it| argument(path, it));
-        let call = blame.call(quote!(#core::call_hook), quote!(#path, #config, #resource));
+        let call = spans.call(quote!(#core::call_hook), quote!(#path, #config, #resource));
         if name == "is_broken" {
             return Some(
                 quote!(let __builder = __builder.__is_broken(|__config, __resource| #call);),
             );
         }
-        let started = blame.call(quote!(#core::start_hook::<#flavor, _, _>), call);
+        let started = spans.call(quote!(#core::start_hook::<#flavor, _, _>), call);
         let option = self.option(name);
         Some(quote!(let __builder = __builder.__hook(#option, |__config, __resource| #started);))
     }
@@ -139,10 +144,10 @@ impl Expansion<'_> {
 
 fn call(path: &ExprPath, name: &str) -> TokenStream {
     let argument = argument(path, name);
-    quote_spanned!(Blame::on(path).last=> #path(#argument))
+    quote_spanned!(Spans::on(path).last=> #path(#argument))
 }
 
 /// An argument that is located at `path`, so that a wrong signature is reported there.
 fn argument(path: &ExprPath, name: &str) -> Ident {
-    Ident::new(name, Span::call_site().located_at(Blame::on(path).last))
+    Ident::new(name, Span::call_site().located_at(Spans::on(path).last))
 }

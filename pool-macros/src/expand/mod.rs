@@ -11,7 +11,7 @@ use syn::ext::IdentExt;
 use syn::{Generics, Type, parse_quote};
 
 use crate::model::Model;
-use crate::supply::Supply;
+use crate::resource_source::ResourceSource;
 use crate::tokens::find_generic;
 
 pub fn expand(model: &Model) -> TokenStream {
@@ -70,11 +70,11 @@ impl<'a> Expansion<'a> {
         let send = quote!(::core::marker::Send + 'static);
         let mut bounds: Vec<syn::WherePredicate> =
             vec![parse_quote!(#config: ::core::marker::Sync + #send)];
-        match &self.model.supply {
-            Supply::Connector(_, ty) if self.is_generic(ty) => {
+        match &self.model.source {
+            ResourceSource::Connector(_, ty) if self.is_generic(ty) => {
                 bounds.push(parse_quote!(#ty: #core::Drive<#flavor>));
             }
-            Supply::Own(ty) if self.is_generic(ty) => bounds.push(parse_quote!(#ty: #send)),
+            ResourceSource::Own(ty) if self.is_generic(ty) => bounds.push(parse_quote!(#ty: #send)),
             _ => {}
         }
         self.generics.make_where_clause().predicates.extend(bounds);

@@ -6,8 +6,8 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use super::{Expansion, field_constant};
 use crate::model::Limit;
 use crate::names::{BUDGET, TIMES};
-use crate::supply::Supply;
-use crate::tokens::{Blame, name_self};
+use crate::resource_source::ResourceSource;
+use crate::tokens::{Spans, name_self};
 use crate::value::Value;
 
 const SWITCHES: [&str; 4] = ["read_only", "setup", "validate", "reset"];
@@ -63,20 +63,20 @@ impl Expansion<'_> {
             let on = name == "read_only" || model.hook(name).is_some();
             calls.extend(quote!(.with(#option, #core::Value::Switch(#on))));
         }
-        if matches!(model.supply, Supply::Own(_)) {
+        if matches!(model.source, ResourceSource::Own(_)) {
             calls.extend(quote!(.with_own_resource()));
         }
         calls
     }
 
     fn value(&self, value: &Value) -> TokenStream {
-        let (core, blame) = (&self.core, Blame::on(value));
+        let (core, spans) = (&self.core, Spans::on(value));
         match value {
-            Value::Count(expr) => blame.call(quote!(#core::Value::Count), expr),
+            Value::Count(expr) => spans.call(quote!(#core::Value::Count), expr),
             Value::Never(_) => quote!(#core::Value::Time(#core::TimeLimit::Never)),
             Value::Time(expr) => {
-                let time = blame.call(quote!(#core::Time), expr);
-                quote_spanned!(blame.first=> #time.as_duration_or_time_limit())
+                let time = spans.call(quote!(#core::Time), expr);
+                quote_spanned!(spans.first=> #time.as_duration_or_time_limit())
             }
         }
     }
@@ -94,9 +94,9 @@ impl Expansion<'_> {
     /// name its type. If not, the rules that need them are applied by `new` alone.
     fn no_options(&self) -> TokenStream {
         let core = &self.core;
-        match &self.model.supply {
-            Supply::Connector(_, ty) if !self.is_generic(ty) => {
-                quote!({ use #core::NoConnector as _; #core::Beside::<#ty>::NONE })
+        match &self.model.source {
+            ResourceSource::Connector(_, ty) if !self.is_generic(ty) => {
+                quote!({ use #core::NoConnector as _; #core::OptionsFor::<#ty>::NONE })
             }
             _ => quote!(#core::Options::NONE),
         }
@@ -107,10 +107,10 @@ impl Expansion<'_> {
     fn assertions(&self) -> Vec<TokenStream> {
         let Self { core, model, .. } = self;
         let mut assertions = Vec::new();
-        let mut assert = |method: TokenStream, option: &str, blamed: &dyn ToTokens| {
+        let mut assert = |method: TokenStream, option: &str, target: &dyn ToTokens| {
             let option = self.option(option);
             let arguments = quote!(&__POOL_OPTIONS, #option);
-            let call = Blame::on(blamed).call(quote!(#core::Options::#method), arguments);
+            let call = Spans::on(target).call(quote!(#core::Options::#method), arguments);
             assertions.push(quote!(const _: () = #call;));
         };
         for limit in &model.limits {

@@ -5,7 +5,7 @@ use quote::quote;
 use syn::ext::IdentExt;
 
 use super::Expansion;
-use crate::supply::Supply;
+use crate::resource_source::ResourceSource;
 
 impl Expansion<'_> {
     pub(super) fn pool_type(&self) -> TokenStream {
@@ -119,7 +119,7 @@ impl Expansion<'_> {
 
     /// How an adapter finds its connector inside a configuration.
     fn as_connector(&self) -> Option<TokenStream> {
-        let Supply::Connector(field, ty) = &self.model.supply else {
+        let ResourceSource::Connector(field, ty) = &self.model.source else {
             return None;
         };
         let head = self.derived_impl(&quote!(::core::convert::AsRef<#ty>), &self.config);

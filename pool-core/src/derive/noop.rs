@@ -6,9 +6,9 @@ use super::Config;
 use crate::{BoxError, Lend, Returned, blocking};
 
 /// A connector that does nothing, for the configuration `C`.
-pub struct Own<C>(PhantomData<fn() -> C>);
+pub struct NoopConnector<C>(PhantomData<fn() -> C>);
 
-impl<C> Own<C> {
+impl<C> NoopConnector<C> {
     /// The one value. It has no size, so nothing is allocated or leaked.
     #[inline]
     pub fn get<'a>() -> &'a mut Self {
@@ -17,7 +17,7 @@ impl<C> Own<C> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Config> Lend for Own<C> {
+impl<C: Config> Lend for NoopConnector<C> {
     type Resource = C::OwnResource;
     type Error = BoxError;
 
@@ -28,7 +28,7 @@ impl<C: Config> Lend for Own<C> {
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Config> blocking::Connector for Own<C> {
+impl<C: Config> blocking::Connector for NoopConnector<C> {
     fn connect(&self) -> Result<C::OwnResource, BoxError> {
         unreachable!("the derive demands a `connect` hook, which runs in place of this")
     }
@@ -36,7 +36,7 @@ impl<C: Config> blocking::Connector for Own<C> {
 
 #[cfg(feature = "tokio")]
 #[diagnostic::do_not_recommend]
-impl<C: Config> crate::Connector for Own<C> {
+impl<C: Config> crate::Connector for NoopConnector<C> {
     async fn connect(&self) -> Result<C::OwnResource, BoxError> {
         blocking::Connector::connect(self)
     }

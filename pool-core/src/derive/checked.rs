@@ -1,6 +1,6 @@
 //! Refusing a field that is no connector once, without hiding the struct's other mistakes.
 //!
-//! The macro names the field's type `T` as `Vetted<T, { vet::<T>() }>`. If the constant does not
+//! The macro names the field's type `T` as `Checked<T, { check_connector::<T>() }>`. If the constant does not
 //! compile, the type has an error in it, and the compiler keeps quiet about each use of the pool.
 
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ use super::Options;
 use crate::Lend;
 
 /// `T`, unless `PROOF` has an error.
-pub type Vetted<T, const PROOF: usize> = <[(); PROOF] as Pass<T>>::Type;
+pub type Checked<T, const PROOF: usize> = <[(); PROOF] as Pass<T>>::Type;
 
 pub trait Pass<T> {
     type Type;
@@ -20,7 +20,7 @@ impl<T, const PROOF: usize> Pass<T> for [(); PROOF] {
 }
 
 /// Compiles only for a connector.
-pub const fn vet<T: IsConnector>() -> usize {
+pub const fn check_connector<T: IsConnector>() -> usize {
     0
 }
 
@@ -35,17 +35,17 @@ pub trait IsConnector {}
 impl<T: Lend> IsConnector for T {}
 
 /// What the rules know of a field of type `T`, even if that is no connector.
-pub struct Beside<T>(PhantomData<T>);
+pub struct OptionsFor<T>(PhantomData<T>);
 
-impl<T: Lend> Beside<T> {
+impl<T: Lend> OptionsFor<T> {
     /// Nothing written, beside the connector `T`.
-    pub const NONE: Options = Options::NONE.beside::<T>();
+    pub const NONE: Options = Options::NONE.for_connector::<T>();
 }
 
-/// Where [`Beside::NONE`] is found for any other type.
+/// Where [`OptionsFor::NONE`] is found for any other type.
 pub trait NoConnector {
     /// Nothing written.
     const NONE: Options = Options::NONE;
 }
 
-impl<T> NoConnector for Beside<T> {}
+impl<T> NoConnector for OptionsFor<T> {}

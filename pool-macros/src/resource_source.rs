@@ -7,32 +7,32 @@ use crate::field::Field;
 use crate::item::Items;
 use crate::report::Report;
 
-pub enum Supply<'a> {
+pub enum ResourceSource<'a> {
     Connector(&'a Ident, &'a Type),
     Own(Box<Type>),
     /// One of the struct's errors, to put where the resource's type would go.
     Unknown(TokenStream),
 }
 
-impl<'a> Supply<'a> {
-    /// `meant` holds the options that mistaken ones, already reported, were meant to be.
+impl<'a> ResourceSource<'a> {
+    /// `intended` holds the options that mistaken ones, already reported, were meant to be.
     pub fn read(
         input: &DeriveInput,
         items: &Items,
         fields: &[Field<'a>],
-        meant: &[&str],
+        intended: &[&str],
         report: &mut Report,
     ) -> Self {
         let connectors: Vec<_> = fields
             .iter()
             .filter(|it| it.has_role("connector"))
             .collect();
-        let supply = match connectors.as_slice() {
+        let source = match connectors.as_slice() {
             _ if !is_named_struct(input, report) => None,
             [first, others @ ..] => Some(Self::connector(first, others, items, report)),
-            [] => Self::own(input, items, meant, report),
+            [] => Self::own(input, items, intended, report),
         };
-        supply.unwrap_or_else(|| Self::Unknown(report.withdraw()))
+        source.unwrap_or_else(|| Self::Unknown(report.pop()))
     }
 
     fn connector(field: &Field<'a>, others: &[&Field], items: &Items, report: &mut Report) -> Self {
@@ -54,7 +54,7 @@ impl<'a> Supply<'a> {
     fn own(
         input: &DeriveInput,
         items: &Items,
-        meant: &[&str],
+        intended: &[&str],
         report: &mut Report,
     ) -> Option<Self> {
         let resource = items.get("resource");
@@ -62,7 +62,7 @@ impl<'a> Supply<'a> {
             (Some(_), Some(_)) => {}
             _ if ["connector", "connect", "resource"]
                 .iter()
-                .any(|it| meant.contains(it)) => {}
+                .any(|it| intended.contains(it)) => {}
             (Some(item), None) => report.add(&item.key, "`resource` needs `connect = some_fn`"),
             (None, Some(item)) => report.add(&item.key, "`connect` needs `resource = Type`"),
             (None, None) => {
