@@ -17,7 +17,7 @@ pub struct Field<'a> {
     pub variable: Option<LitStr>,
     /// The `default` of a field that is no limit.
     pub default: Option<Expr>,
-    /// The options that its unknown ones were probably meant to be. `""` stands for any.
+    /// The options that its misspelt ones probably stand for. `""` means that there is no good guess.
     pub intended: Vec<&'static str>,
 }
 

@@ -1,4 +1,4 @@
-//! All that a struct says of its pool, and the mistakes in how the parts fit.
+//! The parsed attributes of a struct, and the checks that involve more than one option.
 
 use proc_macro2::{Ident, Span};
 use quote::format_ident;

@@ -74,7 +74,7 @@ const ELSEWHERE: &[(&str, &str)] = &[
 /// What to say of an unknown option.
 pub struct Advice {
     pub message: String,
-    /// The option that was probably meant, whose absence is then no second mistake.
+    /// The option that was probably meant. Its absence is then not reported as a second error.
     pub intended: Option<&'static str>,
 }
 

@@ -20,7 +20,7 @@ impl Spans {
         Self { first, last }
     }
 
-    /// The same tokens, which an error now underlines as it would the blamed ones.
+    /// Gives `tokens` these spans, so that an error in them underlines the user's tokens.
     pub fn respan(self, tokens: TokenStream) -> TokenStream {
         let mut tokens: Vec<_> = tokens.into_iter().collect();
         let last = tokens.pop().map(|token| with_span(token, self.last));
@@ -28,7 +28,7 @@ impl Spans {
         others.chain(last).collect()
     }
 
-    /// `callee(arguments)`, covered. The arguments keep their own spans.
+    /// `callee(arguments)`, with these spans. The arguments keep their own spans.
     pub fn call(self, callee: TokenStream, arguments: impl ToTokens) -> TokenStream {
         self.respan(quote!(#callee(#arguments)))
     }

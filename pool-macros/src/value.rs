@@ -77,7 +77,7 @@ impl Value {
                 format!("put the duration in quotes: \"{digits}{suffix}\""),
             );
         }
-        // The core asks for the unit, in the words that it has for a variable.
+        // The core then reports the missing unit, in the same words as for a variable.
         let text = LitStr::new(digits, syn::spanned::Spanned::span(&expr));
         Ok(Self::Time(syn::parse_quote!(#text)))
     }

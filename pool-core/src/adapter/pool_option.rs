@@ -3,67 +3,37 @@
 use crate::ConfigError;
 
 /// Each option of ours, and its names elsewhere, in lower case and without separators.
-const OPTIONS: &[(&str, &[&str])] = &[
+const OPTIONS: &[(&str, &str)] = &[
     (
         "max_size",
-        &[
-            "connectionlimit",
-            "maxconnections",
-            "maximumpoolsize",
-            "maxpoolsize",
-            "pool",
-            "poolmax",
-            "poolmaxconns",
-            "poolsize",
-        ],
+        "connectionlimit maxconnections maximumpoolsize maxpoolsize pool poolmax poolmaxconns poolsize",
     ),
     (
         "min_idle",
-        &[
-            "minconnections",
-            "minimumidle",
-            "minimumpoolsize",
-            "minpoolsize",
-            "poolmin",
-            "poolminconns",
-            "poolminidleconns",
-        ],
+        "minconnections minimumidle minimumpoolsize minpoolsize poolmin poolminconns poolminidleconns",
     ),
-    ("max_waiters", &["queuelimit"]),
-    ("max_connecting", &[]),
+    ("max_waiters", "queuelimit"),
+    ("max_connecting", ""),
     (
         "acquire_timeout",
-        &["checkouttimeout", "pooltimeout", "waitqueuetimeoutms"],
+        "checkouttimeout pooltimeout waitqueuetimeoutms",
     ),
-    ("validate_after", &[]),
-    ("validate_timeout", &[]),
-    ("reset_timeout", &[]),
+    ("validate_after", ""),
+    ("validate_timeout", ""),
+    ("reset_timeout", ""),
     (
         "idle_timeout",
-        &[
-            "inactiveconnectionttl",
-            "maxidleconnectionlifetime",
-            "maxidletimems",
-            "poolmaxconnidletime",
-        ],
+        "inactiveconnectionttl maxidleconnectionlifetime maxidletimems poolmaxconnidletime",
     ),
     (
         "max_lifetime",
-        &[
-            "absconnttl",
-            "absconnttljitter",
-            "connttl",
-            "maxconnectionlifetime",
-            "poolmaxconnlifetime",
-            "poolmaxconnlifetimejitter",
-            "poolrecycle",
-        ],
+        "absconnttl absconnttljitter connttl maxconnectionlifetime poolmaxconnlifetime poolmaxconnlifetimejitter poolrecycle",
     ),
-    ("keepalive", &["poolhealthcheckperiod", "ttlcheckinterval"]),
-    ("leak_threshold", &[]),
-    ("slow_statement", &[]),
-    ("reset", &["resetconnection"]),
-    ("read_only", &[]),
+    ("keepalive", "poolhealthcheckperiod ttlcheckinterval"),
+    ("leak_threshold", ""),
+    ("slow_statement", ""),
+    ("reset", "resetconnection"),
+    ("read_only", ""),
 ];
 
 /// Refuses a key of a connection string that sets a limit of the pool, in this pool's words or in
@@ -76,7 +46,9 @@ pub fn refuse_pool_option(key: &str) -> Result<(), ConfigError> {
     let fold = |name: &str| name.replace(['_', '-', ' '], "").to_ascii_lowercase();
     let folded = fold(key);
     let mut options = OPTIONS.iter();
-    match options.find(|(ours, theirs)| fold(ours) == folded || theirs.contains(&&*folded)) {
+    match options.find(|(ours, theirs)| {
+        fold(ours) == folded || theirs.split_terminator(' ').any(|it| it == folded)
+    }) {
         Some((ours, _)) => Err(ConfigError::new(format!(
             "`{key}` is an option of the pool: remove it from the connection string, and set \
              `{ours}` in `#[pool(..)]` or on the builder"

@@ -71,7 +71,7 @@ impl Budget {
         self.reserved(instances * (size + extra))
     }
 
-    /// The arithmetic, if pools of `size`, each with `extra` connections more, do not fit.
+    /// Shows the arithmetic if pools of `size`, each with `extra` further connections, do not fit.
     pub(super) const fn explain_excess(self, size: usize, extra: usize) -> Option<Text> {
         let need = (self.instances as u128).saturating_mul(size as u128 + extra as u128);
         if need <= self.available() as u128 {

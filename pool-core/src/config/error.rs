@@ -23,7 +23,7 @@ impl fmt::Display for ConfigError {
     }
 }
 
-/// `unwrap` and `main` print this form, so it is the one to read.
+/// `unwrap` and `main` print the `Debug` form, so it shows the readable message.
 impl fmt::Debug for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)

@@ -16,15 +16,15 @@ pub struct Limits {
     pub max_waiters: Option<usize>,
     /// How many connects may run at a time.
     pub max_connecting: usize,
-    /// The limit on the whole of one acquire.
+    /// The time limit on one acquire.
     pub acquire_timeout: TimeLimit,
-    /// The limit on the whole of one connect.
+    /// The time limit on one connect.
     pub connect_timeout: TimeLimit,
     /// A resource not seen to work for this long is checked before it is lent.
     pub validate_after: TimeLimit,
-    /// The limit on one check.
+    /// The time limit on one check.
     pub validate_timeout: TimeLimit,
-    /// The limit on one clean-up, or one close.
+    /// The time limit on one reset, or one close.
     pub reset_timeout: TimeLimit,
     /// A resource idle for longer is closed, down to `min_idle`.
     pub idle_timeout: TimeLimit,
@@ -59,7 +59,7 @@ impl Limits {
 
     pub(super) fn of(options: &Options) -> Self {
         let default = Self::adjusted_defaults(options);
-        // An `Option` field that is `None` must not escape its `at_most`.
+        // An `Option` field that is `None` gets the default, but never more than its `at_most`.
         let ceilings = options.ceilings();
         let count = |option, default| {
             let ceiling = ceilings.count(option);
@@ -90,7 +90,7 @@ impl Limits {
         }
     }
 
-    /// The defaults, after they have given way to what was written.
+    /// The defaults, adjusted so that they do not conflict with the limits that the user set.
     fn adjusted_defaults(options: &Options) -> Self {
         let mut default = Self::DEFAULT;
         if options.own_resource && options.switch(PoolOption::Validate).is_none() {
@@ -98,7 +98,7 @@ impl Limits {
         }
         let idle = options.time(PoolOption::IdleTimeout);
         if let Some(idle) = idle.and_then(TimeLimit::duration) {
-            // Enough that even a life drawn a fifth shorter outlasts the `idle_timeout`.
+            // A lifetime is shortened by up to a fifth, and must still exceed the `idle_timeout`.
             let outlasting = idle.saturating_add(idle / 2);
             default.max_lifetime = default.max_lifetime.max(outlasting.into());
         }

@@ -55,18 +55,18 @@ pub enum Value {
     Count(usize),
     /// A length of time.
     Time(TimeLimit),
-    /// A text that is no length of time, kept so that a rule can say why.
+    /// Text that is not a valid duration. It is kept so that the error can say what is wrong.
     Unreadable(&'static str),
     /// Whether a flag or a hook is on.
     Switch(bool),
-    /// Left to a field that has not been read.
+    /// A field will supply the value at run time.
     Pending,
     /// Not written.
     Unset,
 }
 
 impl Value {
-    /// A place among the values of one kind, in which `never` is last.
+    /// A number by which values of one kind can be compared. `never` is the largest.
     pub(super) const fn rank(self) -> Option<u128> {
         match self {
             Self::Count(count) => Some(count as u128),
@@ -147,7 +147,7 @@ impl Options {
         self
     }
 
-    /// Bounds what a field may later give.
+    /// Sets the largest value that a field may supply at run time.
     #[must_use]
     pub const fn at_most(mut self, option: PoolOption, ceiling: Value) -> Self {
         self.slots[option as usize].at_most = ceiling;
@@ -168,7 +168,7 @@ impl Options {
         self.with(option, value)
     }
 
-    /// Each option's `at_most` in place of its value.
+    /// These options, with each value replaced by its `at_most`.
     pub(super) fn ceilings(mut self) -> Self {
         for slot in &mut self.slots {
             slot.value = slot.at_most;
@@ -238,7 +238,7 @@ impl Options {
         }
     }
 
-    /// Judges a new `max_size` for a running pool.
+    /// Checks a new `max_size` for a running pool against the rules.
     pub(crate) fn check_resize(&self, max_size: usize) -> Result<(), ConfigError> {
         let mut resized = self.with(PoolOption::MaxSize, Value::Count(max_size));
         resized.slots[PoolOption::MaxSize as usize].provenance = None;

@@ -1,4 +1,4 @@
-//! The rules. A value that is not yet known breaks none.
+//! The rules for limits. A value that is not known until run time passes them at compile time.
 
 use super::PoolOption::{
     self, AcquireTimeout, IdleTimeout, Instances, MaxConnecting, MaxLifetime, MaxSize, MinIdle,
@@ -11,7 +11,7 @@ const LARGEST_POOL: usize = 65_536;
 /// A broken rule.
 pub(super) struct Violation {
     pub text: Text,
-    /// The options that took part, beside the one that is blamed.
+    /// The other options involved, apart from the one at which the error points.
     pub others: &'static [PoolOption],
 }
 
@@ -79,7 +79,7 @@ impl Options {
         first_of!(
             invalid_value(option, self.slot(option).at_most),
             match option {
-                // A default that is over budget has had its own error.
+                // If the field's default is over budget, that has already been reported.
                 _ if self.over_budget().is_some() => None,
                 MaxSize => worst.over_budget(),
                 Instances if !size_has_ceiling => worst.over_budget(),
@@ -95,7 +95,7 @@ impl Options {
         }
     }
 
-    /// `max_size`, if it is known. It never gives way, so its default counts.
+    /// `max_size`, if it is known. Its default is never adjusted, so the rules apply to that too.
     pub(super) const fn size(&self) -> Option<usize> {
         match self.value(MaxSize) {
             Value::Unset => Some(Limits::DEFAULT.max_size),
@@ -198,7 +198,7 @@ impl Options {
         let (Some(budget), Some(size @ 1..)) = (self.budget(), self.size()) else {
             return None;
         };
-        // A budget with nothing in it breaks a rule of its own.
+        // Another rule reports a budget that has no connections available.
         if budget.available() == 0 {
             return None;
         }

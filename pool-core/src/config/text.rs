@@ -49,7 +49,7 @@ impl Text {
         }
     }
 
-    /// Stops the compiler, if it is the one who runs this, at the caller's own token.
+    /// Panics with this text. In a constant, that is a compile error at the caller's location.
     #[track_caller]
     pub const fn panic(self) -> ! {
         panic!("{}", self.as_str())

@@ -156,7 +156,7 @@ const fn size_of_unit(unit: &str) -> Option<u128> {
     None
 }
 
-/// Why a text is no length of time. Only what follows a number is quoted, so a URL never is.
+/// Why a text is not a duration. It quotes only text that starts with a number, so never a URL.
 #[derive(Clone, Copy)]
 pub(crate) enum Unreadable<'a> {
     Malformed,

@@ -1,7 +1,7 @@
-//! Refusing a field that is no connector once, without hiding the struct's other mistakes.
+//! Reports a `connector` field of the wrong type once, without hiding the struct's other errors.
 //!
 //! The macro names the field's type `T` as `Checked<T, { check_connector::<T>() }>`. If the constant does not
-//! compile, the type has an error in it, and the compiler keeps quiet about each use of the pool.
+//! compile, the type has an error in it, and the compiler reports nothing for each use of the pool.
 
 use std::marker::PhantomData;
 
@@ -34,15 +34,15 @@ pub trait IsConnector {}
 #[diagnostic::do_not_recommend]
 impl<T: Lend> IsConnector for T {}
 
-/// What the rules know of a field of type `T`, even if that is no connector.
+/// The initial options for a `connector` field of type `T`, even if `T` is not a connector.
 pub struct OptionsFor<T>(PhantomData<T>);
 
 impl<T: Lend> OptionsFor<T> {
-    /// Nothing written, beside the connector `T`.
+    /// No options set, with the constants of the connector `T`.
     pub const NONE: Options = Options::NONE.for_connector::<T>();
 }
 
-/// Where [`OptionsFor::NONE`] is found for any other type.
+/// Supplies [`OptionsFor::NONE`] for a type that is not a connector.
 pub trait NoConnector {
     /// Nothing written.
     const NONE: Options = Options::NONE;

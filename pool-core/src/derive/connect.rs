@@ -41,7 +41,7 @@ impl<C: Config, F: Future<Output = Result<Resource<C>, ConnectorFailure>> + Send
 {
 }
 
-/// Runs the user's `connect`, and has `permanent` judge its error.
+/// Runs the user's `connect`, and passes its error to `permanent`.
 pub fn connect<C: Config, F, O: Opening<Resource<C>, M> + Send, M: Runs<F> + Connects<F>>(
     call: impl FnOnce() -> O + Send,
     permanent: impl FnOnce(&O::Error) -> bool + Send,
@@ -60,7 +60,7 @@ pub fn connect<C: Config, F, O: Opening<Resource<C>, M> + Send, M: Runs<F> + Con
     label = "must return `Result<{R}, E>`, where `E` is an error type"
 )]
 pub trait Opening<R, Marker> {
-    /// What `permanent` judges.
+    /// The error that `permanent` is given.
     type Error: Into<BoxError>;
 
     /// The resource, once it is open.

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use super::{Config, Field, Options, PoolOption, Provenance, Value};
 use crate::{ConfigError, TimeLimit};
 
-/// A field that is no limit, and can be read from a variable.
+/// A field type that can be parsed from a variable. Limits have a parser of their own.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be read from an environment variable",
     label = "needs `FromStr`, with an error that is `Display`",
@@ -39,7 +39,7 @@ impl<T: FromStr<Err: Display + 'static> + 'static> FromVariable for T {
     }
 }
 
-/// Whether a stranger's error message shows a word of `value`, which may be a password.
+/// Whether another crate's error message shows a word of `value`, which may be a password.
 fn quotes(message: &str, value: &str) -> bool {
     fn words(text: &str) -> impl Iterator<Item = &str> {
         (text.split(|c: char| !c.is_alphanumeric())).filter(|word| !word.is_empty())
@@ -141,7 +141,7 @@ impl Environment {
 }
 
 fn parse_limit(option: PoolOption, text: &str, is_time: bool) -> Result<Value, String> {
-    // Some readers of `.env` files keep the quotes, which no limit has a use for.
+    // Some readers of `.env` files keep the quotes, which are never part of a limit.
     let unquote = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
     let text = unquote('"')
         .or_else(|| unquote('\''))
@@ -153,7 +153,7 @@ fn parse_limit(option: PoolOption, text: &str, is_time: bool) -> Result<Value, S
         return (limit.map(Value::Time)).map_err(|why| format!("`{name}`: {why}"));
     }
     text.parse().map(Value::Count).map_err(|_| {
-        // The variable may be the wrong one, and hold a secret.
+        // Only numeric text is quoted, because a misnamed variable may hold a secret.
         let numeric = |c: char| c.is_ascii_digit() || "+-.,_ ".contains(c);
         if text.len() <= 24 && text.chars().all(numeric) {
             format!("`{name}` must be a whole number, not `{text}`")

@@ -126,7 +126,7 @@ impl TimeField for TimeLimit {}
 #[diagnostic::do_not_recommend]
 impl TimeField for Option<TimeLimit> {}
 
-/// A constant length of time, of any type that can be one. A trait would not be const.
+/// Wraps a constant time limit of any accepted type. A trait's method could not be `const`.
 pub struct Time<T>(pub T);
 
 #[allow(missing_docs)]
@@ -153,7 +153,7 @@ impl Time<&'static str> {
     }
 }
 
-/// Where the method is found for any other type, so that the error is in our words.
+/// For any other type the method is found through this impl, which gives our own error message.
 impl<T> Deref for Time<T> {
     type Target = NoTime<T>;
 

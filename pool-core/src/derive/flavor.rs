@@ -8,7 +8,7 @@ use crate::Lender;
 use crate::types::drive::Async;
 use crate::types::drive::Plain;
 
-/// The marker of a function that a pool of the flavor `F` can run.
+/// Implemented for the kinds of function, plain or async, that a pool of the flavor `F` can run.
 #[diagnostic::on_unimplemented(
     message = "a blocking pool needs a plain `fn`",
     label = "this one is async",
@@ -16,7 +16,7 @@ use crate::types::drive::Plain;
 )]
 pub trait Runs<F> {}
 
-/// The marker of a `connect` that holds up nothing in a pool of the flavor `F`.
+/// Implemented for the kinds of `connect` that do not block a runtime in a pool of the flavor `F`.
 #[diagnostic::on_unimplemented(
     message = "`connect` must be an `async fn`, or it would hold up the runtime",
     label = "this one is plain",

@@ -198,19 +198,19 @@ impl<P: Assemble> Builder<P> {
     }
 
     setters! { Time(impl Into<TimeLimit>):
-        /// The limit on the whole of one acquire. Default 10 s.
+        /// The time limit on one acquire. Default 10 s.
         acquire_timeout AcquireTimeout,
-        /// The limit on the whole of one connect. Default 5 s.
+        /// The time limit on one connect. Default 5 s.
         connect_timeout ConnectTimeout,
         /// A resource not seen to work for this long is checked before it is lent. Default 1 s.
         validate_after ValidateAfter,
-        /// The limit on one check. Default 2 s.
+        /// The time limit on one check. Default 2 s.
         validate_timeout ValidateTimeout,
-        /// The limit on one clean-up, or one close. Default 5 s.
+        /// The time limit on one reset, or one close. Default 5 s.
         reset_timeout ResetTimeout,
         /// A resource idle for longer is closed, down to `min_idle`. Default 10 minutes.
         idle_timeout IdleTimeout,
-        /// The longest life of a resource; each draws one up to a fifth shorter. Default 30 minutes.
+        /// A resource's longest life, shortened at random by up to a fifth. Default 30 minutes.
         max_lifetime MaxLifetime,
         /// How often idle resources are checked. Default 2 minutes.
         keepalive Keepalive,

@@ -85,7 +85,7 @@ pub trait Lend: Send + Sync + 'static {
     /// stop a query. They count in the budget.
     const EXTRA_CONNECTIONS: usize = 0;
 
-    /// Judges a resource in its loan's drop, and does whatever clean-up needs no waiting.
+    /// Inspects a resource in its loan's drop, and does whatever clean-up needs no waiting.
     fn on_return(&self, resource: &mut Self::Resource) -> Returned;
 
     /// Learns the pool's settings.

@@ -69,7 +69,7 @@ impl Expansion<'_> {
                 (Spans::on(ty).respan(vetted), quote!(()))
             }
             ResourceSource::Own(ty) => (quote!(#core::NoopConnector<Self>), quote!(#ty)),
-            // The compiler keeps quiet about all that has a type with an error in it.
+            // The compiler reports no further errors for anything whose type contains an error.
             ResourceSource::Unknown(error) => {
                 (quote!(#core::NoopConnector<[(); #error]>), quote!(()))
             }

@@ -1,4 +1,4 @@
-//! The options as a constant, and the assertions that have the compiler judge it.
+//! The options as a constant, and the assertions that make the compiler check it.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
@@ -51,7 +51,7 @@ impl Expansion<'_> {
     fn write_others(&self) -> TokenStream {
         let Self { core, model, .. } = self;
         let mut calls = TokenStream::new();
-        // What a mistaken name was meant to set is unknown, not unset.
+        // A misspelt option counts as having an unknown value, so its default causes no second error.
         for name in BUDGET.iter().chain(&["max_size"]) {
             if model.mentions(name) && model.limit(name).is_none() {
                 let option = self.option(name);
@@ -81,7 +81,7 @@ impl Expansion<'_> {
         }
     }
 
-    /// The one place where a field's type is judged, so that a wrong one is one error.
+    /// Checks a field's type in a single constant, so that a wrong type gives only one error.
     fn field(&self, limit: &Limit) -> Option<TokenStream> {
         let (core, (_, ty)) = (&self.core, limit.field?);
         let name = field_constant(&limit.option);

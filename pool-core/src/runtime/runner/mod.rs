@@ -19,7 +19,7 @@ use crate::Lend;
 use crate::runtime::Job;
 
 pub(crate) trait Runner<C: Lend>: Send + Sync {
-    /// Starts a job without waiting for it. One that cannot be run is dropped, and so reports.
+    /// Starts a job without waiting for it. If it cannot be run, its drop reports the failure.
     fn run(&self, job: Job<C>);
 
     /// Starts a reset, from a loan's drop.
@@ -37,7 +37,7 @@ pub(crate) trait Runner<C: Lend>: Send + Sync {
     }
 }
 
-/// What the current thread is to the pool, which decides where the async jobs that it starts go.
+/// The kind of the current thread, which decides on which runtime the jobs that it starts run.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Caller,
@@ -54,7 +54,7 @@ impl Role {
         ROLE.get()
     }
 
-    /// Gives the role that the thread had.
+    /// Sets the current thread's role, and returns its previous one.
     pub fn assume(self) -> Self {
         ROLE.replace(self)
     }
