@@ -20,6 +20,10 @@ mod mongodb {}
 #[doc = include_str!("../docs/postgres-connecting.md")]
 mod postgres_connecting {}
 
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/postgres-reads.md")]
+mod postgres_reads {}
+
 #[cfg(all(feature = "derive", feature = "postgres"))]
 #[doc = include_str!("../docs/derive.md")]
 mod derive {}

@@ -151,7 +151,6 @@ impl Connection {
 
     /// Has every request of this loan run in a read-only transaction of its own, which is rolled
     /// back. It must be called before the loan's first request.
-    #[expect(dead_code)]
     pub(crate) fn enter_read_mode(&self) {
         self.link.tap.lock().enter_read_mode();
     }

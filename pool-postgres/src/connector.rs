@@ -40,6 +40,7 @@ pub(crate) struct Shared {
     dialer: Dialer,
     pub settings: Settings,
     pub resets: bool,
+    pub reads: crate::read::Queue,
     read_only: bool,
     cache: usize,
     /// How long a server may take over what is all but a ping.
@@ -112,7 +113,7 @@ impl Postgres {
         })
     }
 
-    fn shared(&self) -> Result<&Arc<Shared>, Error> {
+    pub(crate) fn shared(&self) -> Result<&Arc<Shared>, Error> {
         let unpooled = || Error::new(ErrorKind::Refused, "only a pool can use this connector");
         self.sessions.pool.as_ref().ok_or_else(unpooled)
     }
@@ -141,6 +142,7 @@ impl Lend for Postgres {
             dialer: Dialer::new(self, settings)?,
             settings: settings.clone(),
             resets: settings.reset,
+            reads: Default::default(),
             read_only: settings.read_only,
             cache: self.sessions.cache.unwrap_or(DEFAULT_CACHE),
             patience: limits.iter().filter_map(|limit| limit.duration()).min(),

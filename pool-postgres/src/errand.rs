@@ -44,9 +44,9 @@ impl Errand {
     }
 
     /// Keeps wake-ups from the task until the guard is dropped, which then does the work.
-    pub fn attend(self: &Arc<Self>) -> Option<Attendance<'_>> {
+    pub fn attend(self: &Arc<Self>) -> Option<Attendance> {
         let before = (self.state).compare_exchange(UNATTENDED, ATTENDED, SeqCst, SeqCst);
-        before.is_ok().then(|| Attendance(self))
+        before.is_ok().then(|| Attendance(Arc::clone(self)))
     }
 
     fn poll(self: &Arc<Self>, slot: &mut Option<BoxFuture<'static, ()>>) -> Poll<()> {
@@ -75,11 +75,11 @@ impl Wake for Errand {
     }
 }
 
-pub(crate) struct Attendance<'a>(&'a Arc<Errand>);
+pub(crate) struct Attendance(Arc<Errand>);
 
-impl Drop for Attendance<'_> {
+impl Drop for Attendance {
     fn drop(&mut self) {
-        let errand = self.0;
+        let errand = &self.0;
         if errand.state.swap(UNATTENDED, SeqCst) == WOKEN {
             // On the caller's tokio budget, the errand could be left waiting for the caller to yield.
             let is_waiting = errand.future.try_lock().is_some_and(|mut future| {

@@ -35,6 +35,8 @@ mod link;
 mod listen;
 mod notice;
 mod query;
+mod read;
+mod reply;
 mod reset;
 mod scope;
 mod sql;
@@ -51,6 +53,7 @@ pub use dial::DialError;
 pub use listen::{Heard, Listener};
 pub use pool_core::adapter::{OverBudget, Secret, ServerLimits};
 pub use query::{Params, PostgresPool, Query};
+pub use read::Read;
 pub use scope::{ScopeExt, Scoped};
 pub use stream::{CopyIn, CopyOut, Incoming, Rows};
 #[doc(no_inline)]

@@ -1,17 +1,16 @@
 //! The traits that add PostgreSQL's calls to pools, loans and transactions.
 
 use std::panic::Location;
-use std::pin::pin;
 
-use futures_util::TryStreamExt;
 use pool_core::adapter::ServerLimits;
 use pool_core::{Lend, Lender};
 use pool_sql::{Source, Transact};
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
+use crate::reply::{self, Shape};
 use crate::{
-    Batch, Blocking, Connection, CopyIn, CopyOut, Error, Held, Listener, Rows, Target, dial, stream,
+    Batch, Blocking, Connection, CopyIn, CopyOut, Error, Listener, Read, Rows, Target, dial, stream,
 };
 
 /// The values of `$1`, `$2` and so on, as in `&[&id, &name]`.
@@ -50,11 +49,7 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Vec<Row>, Error>> + Send {
-        Target::of(self).writing().run(sql, move |held| async move {
-            let mut rows = Vec::new();
-            let count = each_row(&held, sql, params, |row| rows.push(row)).await?;
-            Ok((rows, Some(count)))
-        })
+        run(Target::of(self), sql, params, &reply::ALL_ROWS)
     }
 
     /// Runs one statement, and gives its only row. Any other number of rows is an error.
@@ -64,10 +59,7 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Row, Error>> + Send {
-        Target::of(self).writing().run(sql, move |held| async move {
-            let (row, count) = at_most_one(held, sql, params).await?;
-            Ok((row.ok_or_else(pool_sql::Error::no_rows)?, count))
-        })
+        run(Target::of(self), sql, params, &reply::ONE_ROW)
     }
 
     /// Runs one statement, and gives its row if it has one. More rows are an error.
@@ -77,7 +69,7 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<Option<Row>, Error>> + Send {
-        (Target::of(self).writing()).run(sql, move |held| at_most_one(held, sql, params))
+        run(Target::of(self), sql, params, &reply::OPTIONAL_ROW)
     }
 
     /// Runs one statement, and gives the number of rows that it changed or found.
@@ -87,10 +79,7 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: &Params<'_>,
     ) -> impl Future<Output = Result<u64, Error>> + Send {
-        Target::of(self).writing().run(sql, move |held| async move {
-            let count = each_row(&held, sql, params, drop).await?;
-            Ok((count, Some(count)))
-        })
+        run(Target::of(self), sql, params, &reply::ROW_COUNT)
     }
 
     /// Starts a [`Batch`]: statements with parameters that run as one transaction, in one round trip.
@@ -176,42 +165,22 @@ pub trait Query: Transact<Resource = Connection> {
 
 impl<S: Source<Resource = Connection> + Send + Sync + ?Sized> Query for S {}
 
-/// Reads a statement's reply to its end, since only then has it committed.
-async fn each_row(
-    connection: &Connection,
+fn run<T>(
+    target: Target<'_, '_>,
     sql: &str,
     params: &Params<'_>,
-    mut take: impl FnMut(Row),
-) -> Result<u64, Error> {
-    let (call, rows) = connection.start(sql, params).await?;
-    let mut rows = pin!(rows);
-    let read = async {
-        while let Some(row) = rows.try_next().await? {
-            take(row);
-        }
-        Ok(())
-    };
-    let read = connection.attend(call, pin!(read)).await;
-    connection.end(call, read)?;
-    Ok(rows.rows_affected().unwrap_or(0))
-}
-
-async fn at_most_one(
-    held: Held<'_>,
-    sql: &str,
-    params: &Params<'_>,
-) -> Result<(Option<Row>, Option<u64>), Error> {
-    let (mut last, mut count) = (None, 0_u64);
-    let keep_last = |row| (last, count) = (Some(row), count + 1);
-    each_row(&held, sql, params, keep_last).await?;
-    if count > 1 {
-        return Err(pool_sql::Error::too_many_rows(Some(count)).into());
-    }
-    Ok((last, Some(count)))
+    shape: &Shape<T>,
+) -> impl Future<Output = Result<T, Error>> {
+    (target.writing()).run(sql, move |held| async move {
+        held.run(sql, params, shape).await
+    })
 }
 
 /// The calls that only a PostgreSQL pool has, because they keep the connection that they borrow.
 pub trait PostgresPool {
+    /// Queries that have no effect. The pool may retry them, and let them share a connection.
+    fn read(&self) -> Read<'_>;
+
     /// Like [`Query::query_stream`], but the stream owns its loan and borrows nothing. So it can be
     /// the body of an HTTP response.
     #[track_caller]
@@ -250,6 +219,10 @@ pub trait PostgresPool {
 }
 
 impl<C: Lend<Resource = Connection>> PostgresPool for Lender<C> {
+    fn read(&self) -> Read<'_> {
+        Read(self)
+    }
+
     fn query_stream_owned(
         &self,
         sql: &str,

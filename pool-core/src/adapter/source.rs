@@ -78,6 +78,10 @@ pub trait AnyPool<R>: Sync {
     /// The session values of the scope that this handle is, if it has any. `borrow` applies them.
     fn session_values(&self) -> Option<&SessionValues>;
 
+    /// A number that is the same for the handles that are under the same `max_loans` limits, for as
+    /// long as one of them lives. It is `None` for a handle that is under none.
+    fn loan_limit_id(&self) -> Option<usize>;
+
     /// The timer that keeps the pool's deadlines. It needs no runtime.
     fn timer(&self) -> &Timer;
 }
@@ -127,6 +131,11 @@ impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
 
     fn session_values(&self) -> Option<&SessionValues> {
         Some(&self.conditions.as_ref()?.session).filter(|values| !values.is_empty())
+    }
+
+    fn loan_limit_id(&self) -> Option<usize> {
+        // The innermost limit was made on top of the others, so it stands for them all.
+        Some(Arc::as_ptr(self.conditions.as_ref()?.limits.last()?).addr())
     }
 
     fn timer(&self) -> &Timer {

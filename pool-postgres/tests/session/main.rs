@@ -12,6 +12,7 @@ mod listen;
 mod pooler;
 mod queries;
 mod random;
+mod reads;
 mod scopes;
 mod transactions;
 

@@ -1,6 +1,7 @@
 //! Borrow, query and return on PostgreSQL. Only pinjam's default and deadpool's `Clean` reset.
 
 mod pools;
+mod reads;
 mod round_trips;
 
 use std::time::Duration;
@@ -143,6 +144,7 @@ fn main() {
          insert into items select id, 'item ' || id from generate_series(0, {ROWS} - 1) id;
          analyze items"
     ));
+    server.sql(reads::SETUP);
     let proxy = Proxy::start(server.port());
     proxy.set_delay(Duration::from_millis(1));
     let route = |port, tls| Route {
@@ -230,4 +232,6 @@ fn main() {
         });
     }
     table.finish();
+
+    reads::run(&runtime, [&near, &far, &secure]);
 }

@@ -50,7 +50,7 @@ pub struct Scope<C: Lend>(pub(crate) Lender<C>);
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Conditions {
     /// From the outermost scope to the innermost.
-    limits: Vec<Arc<Semaphore>>,
+    pub limits: Vec<Arc<Semaphore>>,
     pub timeout: Option<Duration>,
     pub session: SessionValues,
 }
