@@ -231,6 +231,14 @@ impl<D: Driver> Connection<D> {
 
     pub(crate) fn enter_scope(&mut self, values: &SessionValues) -> Result<(), BoxError> {
         let settings = scope::settings(values)?;
+        let sets_mode = |it: &&(String, String)| it.0.starts_with("default_transaction_");
+        if let Some((name, _)) = settings.iter().find(sets_mode).filter(|_| self.roams()) {
+            return Err(format!(
+                "behind a pooler, the setting {name:?} would come too late for each transaction; \
+                 give the mode to `begin_with` or `transact_with`"
+            )
+            .into());
+        }
         self.link.tap.lock().enter_scope(settings);
         Ok(())
     }

@@ -90,7 +90,8 @@ pub(crate) fn settings(values: &SessionValues) -> Result<Vec<(String, String)>, 
         };
         return Err(format!("the setting {name:?} {fault}"));
     }
-    // The role comes last, since it may lack the right to change the others.
-    settings.sort_by_key(|(name, _)| name == ROLE);
+    // The role comes last, since it may lack the right to change the others. The search path
+    // is next to it, so that one statement sets both.
+    settings.sort_by_key(|(name, _)| (name == ROLE, name == "search_path"));
     Ok(settings)
 }

@@ -62,6 +62,10 @@ impl Session for Connection {
         sql::refusal_on_pool(sql)
     }
 
+    fn saw_conflict(&self) -> bool {
+        self.link.tap.lock().seen.had_conflict
+    }
+
     fn closed_copy(&self) -> Option<Self> {
         // The driver makes a client only by logging in, so this one logs in to a recording.
         const LOGGED_IN: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
@@ -106,7 +110,10 @@ impl Connection {
         if command.depth > 1 {
             return self.run_script(&command.sql()).await;
         }
-        self.link.tap.lock().set_last_call(false);
+        let mut tap = self.link.tap.lock();
+        tap.set_last_call(false);
+        tap.seen.had_conflict = false;
+        drop(tap);
         self.mark(Marker::Begin(&begin_sql(modes)));
         self.borrower.deferred_begins.fetch_add(1, Relaxed);
         self.borrower.ending.store(false, Relaxed);

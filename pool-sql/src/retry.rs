@@ -114,7 +114,7 @@ async fn end<S: Session, T, E: From<S::Error>>(
     transaction: Transaction<'_, S>,
     result: Result<T, E>,
 ) -> Result<T, Failure<E>> {
-    let had_conflict = transaction.state().lock().has_conflict;
+    let had_conflict = transaction.saw_conflict() || transaction.state().lock().has_conflict;
     let (error, is_conflict) = match result {
         Ok(value) => match transaction.commit().await {
             Ok(()) => return Ok(value),

@@ -50,6 +50,12 @@ pub trait Session: Send + Sync + Sized + 'static {
         None
     }
 
+    /// Whether the current transaction met a [conflict](Error::with_conflict) that no call may have
+    /// reported, as when the call was dropped or went to the driver directly.
+    fn saw_conflict(&self) -> bool {
+        false
+    }
+
     /// A connection that belongs to no loan, and fails every call. A transaction holds it in place of
     /// this dead one while it waits for another.
     fn closed_copy(&self) -> Option<Self> {

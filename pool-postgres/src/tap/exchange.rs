@@ -234,10 +234,15 @@ impl Tap {
         let inspection = self.plan_inspection(outline.class, is_simple, is_wrapped);
         let temp = usize::from(self.identity.has_temp_schema);
         let driver = Recipient::Driver(inspection);
-        if let Inspection::Inline | Inspection::BeforeCommit = inspection {
-            let task = Task::Inspect {
-                shares_transaction: true,
-            };
+        if let Inspection::Inline | Inspection::AfterCommit = inspection {
+            let shares_transaction = inspection == Inspection::Inline;
+            let task = Task::Inspect { shares_transaction };
+            if !shares_transaction {
+                // Without the `BEGIN`, the server would warn that there is no transaction.
+                self.run(Task::Commit, |script| &script.plain_begin);
+                self.run(Task::Commit, |script| &script.commit);
+                self.run(task, |script| &script.read_committed);
+            }
             self.run(task, |script| &script.inspect_inline[temp]);
         }
         let follower = match inspection {

@@ -41,7 +41,7 @@ pub(super) enum Task {
     },
     /// Ending one read and beginning the next.
     Read,
-    /// Committing the transaction that the tap put around a request.
+    /// Committing a request's own transaction, whose errors are the request's.
     Commit,
     /// With `shares_transaction`, an error in the inspection undoes the request.
     Inspect {

@@ -49,9 +49,9 @@ pub(super) enum Inspection {
     Skipped,
     /// By a `SELECT` before the request's Sync, which is the cheapest way.
     Inline,
-    /// Likewise, but the Sync then commits and ends any local change. So only a report that
-    /// nothing has changed is believed.
-    BeforeCommit,
+    /// Likewise outside a transaction block. The request is committed first, since that ends its
+    /// local changes and runs its deferred triggers.
+    AfterCommit,
     /// By a `SELECT` in a request of its own, in the same write.
     Select { in_transaction: bool },
     /// Likewise by `SHOW`, where a `SELECT` would take the transaction's snapshot too early.
@@ -128,8 +128,7 @@ impl Tracker {
             }
             (Class::Set, Some(true)) => Inspection::Skipped,
             (_, Some(true)) if !is_simple => Inspection::Inline,
-            // A write is not inspected before its commit, at which a deferred trigger may run.
-            (Class::Select, Some(false)) if !is_simple && is_known => Inspection::BeforeCommit,
+            (Class::Select | Class::Write, Some(false)) if !is_simple => Inspection::AfterCommit,
             (_, Some(in_transaction)) => Inspection::Select { in_transaction },
         }
     }
@@ -158,10 +157,8 @@ impl Tracker {
         self.answers.extend(self.reported);
         let found = Values::try_from(&self.answers[..]).ok();
         self.answers.clear();
-        match inspection {
-            Inspection::Needless => {}
-            Inspection::BeforeCommit if found != self.current => self.set(None),
-            _ => self.set(found),
+        if inspection != Inspection::Needless {
+            self.set(found);
         }
     }
 

@@ -167,6 +167,8 @@ pub(crate) struct Seen {
     /// Whether this session has run DDL that is not yet committed or rolled back.
     pub is_migrating: bool,
     pub is_utf8: bool,
+    /// Whether the latest transaction met a serialization failure or a deadlock.
+    pub had_conflict: bool,
     /// Whether a write was refused as read-only.
     pub refused_write: bool,
     /// Whether transactions became read-only by default, and no `SET` did it.

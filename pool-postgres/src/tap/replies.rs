@@ -127,7 +127,9 @@ impl Tap {
             Task::Scope if !self.resets && !self.is_transaction_pooled => {
                 let mut texts = (row.columns())
                     .map(|value| value.map(|it| String::from_utf8_lossy(it).into_owned()));
-                if let (Some(Some(name)), Some(old_value)) = (texts.next(), texts.next()) {
+                while let (Some(Some(name)), Some(old_value), _) =
+                    (texts.next(), texts.next(), texts.next())
+                {
                     self.replaced_values.push((name, old_value));
                 }
             }
@@ -247,6 +249,7 @@ impl Tap {
         self.is_skipping = true;
         // A write in a read is refused by our own choice, and says nothing about the server.
         self.seen.refused_write |= code == b"25006" && !self.is_read_open;
+        self.seen.had_conflict |= matches!(code, b"40001" | b"40P01");
         self.seen.cancelled = code == b"57014" && words.ends_with(b"user request");
         let reset_failed = || Death::ResetFailed(String::from_utf8_lossy(words).into());
         let (death, ran_nothing) = match self.in_flight.front_mut() {

@@ -9,9 +9,17 @@ use crate::reset::{self, Reset};
 
 const VALID: &str = "the tap's statements and values are short, and have no zero byte";
 
-/// Gives the setting's name and old value, and then changes it.
-const SET_CONFIG: &str = "SELECT $1::pg_catalog.text, pg_catalog.current_setting($1, true), \
-    pg_catalog.set_config($1, $2, $3)";
+/// With the borrower's own modes, an inspection could have to wait for a serializable snapshot.
+const READ_COMMITTED: &str = "SET transaction_isolation = 'read committed'";
+
+/// Changes one setting, or two in their order. For each, it gives the name, the old value and the
+/// new one. A search path and a role share a statement, since the server would parse a later
+/// statement again for each new search path.
+const SET_CONFIG: [&str; 2] = [
+    "SELECT $2::pg_catalog.text, pg_catalog.current_setting($2, true), pg_catalog.set_config($2, $3, $1)",
+    "SELECT $2::pg_catalog.text, pg_catalog.current_setting($2, true), pg_catalog.set_config($2, $3, $1), \
+     $4::pg_catalog.text, pg_catalog.current_setting($4, true), pg_catalog.set_config($4, $5, $1)",
+];
 
 /// Messages that run some statements.
 #[derive(Default)]
@@ -41,8 +49,9 @@ pub(super) struct Script {
     pub inspect_inline: [Sequence; 2],
     pub inspect_in_transaction: [Sequence; 2],
     pub inspect_when_idle: [Sequence; 2],
+    pub read_committed: Sequence,
     pub show: Sequence,
-    set_config: Statement,
+    set_config: [Statement; 2],
 }
 
 /// A prepared statement, or one that has no name and is parsed at each use.
@@ -76,7 +85,8 @@ impl Script {
             // This has no name, so that it works even if the borrower has dropped our statements.
             rollback: Statement::unnamed("ROLLBACK").sequence(),
             end_read: declare("ROLLBACK").sequence(),
-            set_config: declare(SET_CONFIG),
+            read_committed: declare(READ_COMMITTED).sequence(),
+            set_config: SET_CONFIG.map(&mut declare),
             show: simple_query(&identity::show_statements()),
             ..Self::default()
         };
@@ -105,10 +115,9 @@ impl Script {
             } else {
                 sql
             };
-            // With the borrower's own modes, the query could wait for a serializable snapshot.
-            let modes = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned();
             script.inspect_inline[index] = select.sequence();
-            script.inspect_when_idle[index] = simple_query(&[modes, sql.clone()]);
+            script.inspect_when_idle[index] =
+                simple_query(&[READ_COMMITTED.to_owned(), sql.clone()]);
             script.inspect_in_transaction[index] = simple_query(&[sql]);
         }
         Self { prepare, ..script }
@@ -130,9 +139,13 @@ impl Script {
         is_local: bool,
     ) -> Sequence {
         let (mut sequence, is_local) = (Sequence::default(), if is_local { "t" } else { "f" });
-        for (name, value) in settings {
-            let values = [Some(&**name), value.map(String::as_str), Some(is_local)];
-            self.set_config.run(&values, &mut sequence);
+        let settings: Vec<_> = settings.collect();
+        for group in settings.rchunks(2).rev() {
+            let mut values = vec![Some(is_local)];
+            for (name, value) in group {
+                values.extend([Some(name.as_str()), value.map(String::as_str)]);
+            }
+            self.set_config[group.len() - 1].run(&values, &mut sequence);
         }
         sequence
     }

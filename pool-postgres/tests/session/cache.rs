@@ -430,3 +430,24 @@ async fn each_hot_statement_of_a_loan_takes_one_round_trip() {
     }
     assert_eq!(counts.iter().min(), Some(&5));
 }
+
+#[tokio::test]
+async fn a_role_is_noticed_though_it_changes_only_when_a_select_commits() {
+    for body in [
+        "insert into t values (1)",
+        "set role pg_monitor; set local role none",
+    ] {
+        let database = Database::with_table();
+        database.sql(&format!(
+            "{PRIVATE}; create function become() returns trigger language plpgsql as \
+             $$ begin set role pg_monitor; return null; end $$; \
+             create constraint trigger become after insert on t initially deferred \
+             for each row execute function become(); \
+             create function f() returns void language plpgsql as $$ begin {body}; end $$"
+        ));
+        let conn = database.pool(1).acquire().await.unwrap();
+        assert_eq!(text(&conn, GET).await, "secret");
+        conn.execute("select f()", &[]).await.unwrap();
+        assert_denied(&conn, body).await;
+    }
+}

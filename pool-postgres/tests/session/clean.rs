@@ -319,10 +319,16 @@ async fn the_reset_inherits_no_transaction_mode() {
     writer.batch_execute(write).await.unwrap();
     let modes = "set session characteristics as transaction isolation level serializable, \
                  read only, deferrable";
-    for sql in [modes, &format!("do $$ begin {modes}; end $$")] {
+    database.sql(&format!(
+        "create function f() returns void language plpgsql as $$ begin {modes}; end $$"
+    ));
+    for (sql, is_simple) in [(modes, true), ("select f()", true), ("select f()", false)] {
         let work = async {
             let conn = db.acquire().await.unwrap();
-            conn.batch_execute(sql).await.unwrap();
+            match is_simple {
+                true => conn.batch_execute(sql).await.unwrap(),
+                false => drop(conn.execute(sql, &[]).await.unwrap()),
+            }
             drop(conn);
             pid(&db).await
         };

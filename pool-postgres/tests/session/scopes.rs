@@ -212,3 +212,11 @@ async fn a_read_only_scope_is_no_failover() {
     db.execute("insert into t values (1)", &[]).await.unwrap();
     assert_eq!(db.stats().created, 1);
 }
+
+#[tokio::test]
+async fn behind_a_pooler_a_scope_cannot_set_the_modes_of_transactions() {
+    let (_bouncer, db) = behind(&[], &Database::new());
+    let scope = db.scope().setting("default_transaction_read_only", "on");
+    let error = scope.acquire().await.unwrap_err().to_string();
+    assert!(error.contains("begin_with"), "{error}");
+}

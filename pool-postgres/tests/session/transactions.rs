@@ -340,3 +340,20 @@ async fn a_stream_that_is_dropped_early_does_not_prevent_the_commit() -> Result<
     assert_eq!(ids(&db).await, [1]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_conflict_is_retried_though_only_the_drivers_client_saw_it() {
+    let (db, runs) = (
+        Database::new().pool(1),
+        std::sync::atomic::AtomicUsize::new(0),
+    );
+    let work = db.transact(async |tx| {
+        if runs.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0 {
+            let conflict = "do $$ begin raise serialization_failure; end $$";
+            tx.client().batch_execute(conflict).await.unwrap_err();
+        }
+        tx.execute("select", &[]).await
+    });
+    assert_eq!(work.await.unwrap(), 1);
+    assert_eq!(runs.into_inner(), 2);
+}
