@@ -66,7 +66,6 @@ fn request(client: &Agent, url: &str) -> anyhow::Result<Outcome> {
 fn print(what: &str, mut times: Vec<f64>) {
     times.sort_by(f64::total_cmp);
     if let [least, .., most] | [least @ most] = times[..] {
-        let (count, median) = (times.len(), times[times.len() / 2]);
-        println!("  {count} {what} {least:.0} to {most:.0} ms, median {median:.0} ms");
+        println!("  {} {what} {least:.0} to {most:.0} ms", times.len());
     }
 }

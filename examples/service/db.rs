@@ -58,6 +58,7 @@ impl Db {
                 pool.warm_up().await?;
                 Ok(Self::Postgres(pool))
             }
+            Database::MySql(_) => anyhow::bail!("this example runs on PostgreSQL or SQLite"),
             Database::Sqlite(database) => {
                 let pool = SqlitePool::new(SqliteConfig {
                     database,

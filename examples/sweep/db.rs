@@ -1,8 +1,9 @@
-//! The few things that a sweep asks of either database.
+//! The few things that a sweep asks of each database.
 
 use std::path::Path;
 use std::time::Duration;
 
+use pinjam::mysql::{MySql, Row};
 use pinjam::postgres::Postgres;
 use pinjam::prelude::*;
 use pinjam::sqlite::{Sqlite, rusqlite};
@@ -28,14 +29,16 @@ pub fn create_sample(directory: &Path) -> anyhow::Result<String> {
 pub enum Db {
     Sqlite(blocking::Pool<Sqlite>),
     Postgres(Pool<Postgres>),
+    MySql(Pool<MySql>),
 }
 
-/// Runs the same code on either pool.
-macro_rules! either {
+/// Runs the same code on any of the pools.
+macro_rules! on_pool {
     ($db:expr, $pool:ident => $body:expr) => {
         match $db {
             Db::Sqlite($pool) => $body,
             Db::Postgres($pool) => $body,
+            Db::MySql($pool) => $body,
         }
     };
 }
@@ -49,12 +52,16 @@ impl Db {
                 let builder = Pool::builder(*server).acquire_timeout(never);
                 Self::Postgres(builder.max_size(size).min_idle(size).build()?)
             }
+            Database::MySql(server) => {
+                let builder = Pool::builder(*server).acquire_timeout(never);
+                Self::MySql(builder.max_size(size).min_idle(size).build()?)
+            }
             Database::Sqlite(file) => {
                 let builder = blocking::Pool::builder(file.must_exist()).acquire_timeout(never);
                 Self::Sqlite(builder.max_size(size).min_idle(size).build()?)
             }
         };
-        either!(&db, pool => pool.warm_up().await)?;
+        on_pool!(&db, pool => pool.warm_up().await)?;
         Ok(db)
     }
 
@@ -62,6 +69,7 @@ impl Db {
         match self {
             Self::Sqlite(pool) => drop(pool.query(query, (), |_| Ok(())).await?),
             Self::Postgres(pool) => drop(pool.query(query, &[]).await?),
+            Self::MySql(pool) => drop(pool.query::<Row>(query, ()).await?),
         }
         Ok(())
     }
@@ -69,16 +77,17 @@ impl Db {
     /// Leaves the next request to open a connection.
     pub async fn run_and_discard(&self, query: &str) -> anyhow::Result<()> {
         self.run(query).await?;
-        either!(self, pool => pool.clear());
+        on_pool!(self, pool => pool.clear());
         Ok(())
     }
 
     /// How many connections the server would give us, where it has a limit.
     pub async fn free_connections(&self) -> anyhow::Result<Option<usize>> {
-        let Self::Postgres(pool) = self else {
-            return Ok(None);
+        let limits = match self {
+            Self::Sqlite(_) => return Ok(None),
+            Self::Postgres(pool) => pool.server_limits().await?,
+            Self::MySql(pool) => pool.server_limits().await?,
         };
-        let limits = pool.server_limits().await?;
         // One of those in use is this pool's.
         let free = (limits.max_connections + 1).saturating_sub(limits.reserved + limits.used);
         Ok([Some(free), limits.role_limit, limits.database_limit]
@@ -88,10 +97,10 @@ impl Db {
     }
 
     pub fn stats(&self) -> Stats {
-        either!(self, pool => pool.stats())
+        on_pool!(self, pool => pool.stats())
     }
 
     pub async fn close(&self) -> Result<(), pinjam::Error> {
-        either!(self, pool => pool.close(Duration::from_secs(10)).await)
+        on_pool!(self, pool => pool.close(Duration::from_secs(10)).await)
     }
 }

@@ -25,7 +25,7 @@ const ENOUGH: f64 = 0.9;
 /// Runs one query at a range of pool sizes, and recommends one.
 #[derive(Parser)]
 struct Options {
-    /// A PostgreSQL URL, or a SQLite URL or path [default: a sample SQLite database]
+    /// A PostgreSQL or MySQL URL, or a SQLite URL or path [default: a sample SQLite database]
     #[arg(long, requires = "query")]
     url: Option<String>,
     /// The statement to run, many thousands of times

@@ -2,6 +2,8 @@
 //! without the `--`, Cargo does not build the examples.
 
 #[cfg(feature = "servers")]
+mod mysql;
+#[cfg(feature = "servers")]
 mod postgres;
 
 use std::process::Command;
@@ -86,6 +88,7 @@ fn service_serves_its_own_burst_from_a_few_connections() {
             "24 loans from 4 connections, 0 timed out",
         ],
     );
+    assert_eq!(output.matches("median").count(), 1, "{output}");
 }
 
 #[test]
@@ -109,6 +112,11 @@ fn bad_options_are_refused_with_the_cause() {
         ("service", ["--url", "postgre://db"], "`postgres://`"),
         // Taken for a path, this would make a file named after the password.
         ("service", ["--url", "password=a?b pool=1"], "`max_size`"),
+        (
+            "service",
+            ["--url", "mysql://localhost"],
+            "PostgreSQL or SQLite",
+        ),
         ("sweep", ["--time", "0s"], "above zero"),
     ] {
         let mut command = example(name, &arguments);

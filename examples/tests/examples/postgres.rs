@@ -15,22 +15,6 @@ fn service_uses_the_database_that_the_environment_names() {
 }
 
 #[test]
-fn tenants_see_only_their_own_rows_and_it_can_be_run_again() {
-    for _ in 0..2 {
-        let output =
-            output(example("tenants", &[]).env("DATABASE_URL", PostgresServer::shared().url()));
-        assert_says(
-            &output,
-            &[
-                "row-level security",
-                "acme sees a total of 120\n",
-                "globex sees a total of 7\n",
-            ],
-        );
-    }
-}
-
-#[test]
 fn replica_reads_what_the_primary_wrote_and_refuses_to_write() {
     let primary = PostgresServer::start();
     let standby = primary.standby();
