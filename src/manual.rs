@@ -59,3 +59,7 @@ mod transactions {}
 #[cfg(all(feature = "derive", feature = "postgres"))]
 #[doc = include_str!("../docs/tracing.md")]
 mod tracing {}
+
+#[cfg(feature = "postgres")]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}
