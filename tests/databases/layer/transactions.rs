@@ -141,6 +141,30 @@ macro_rules! transaction_tests {
         }
 
         #[tokio::test(flavor = "multi_thread")]
+        async fn generic_code_that_calls_transact_can_be_spawned() {
+            async fn insert_all(db: &impl Query, ids: &[i32]) -> Result<(), OwnError> {
+                db.transact(async |tx| {
+                    for id in ids {
+                        insert(&tx, *id).await?;
+                    }
+                    Ok(())
+                })
+                .await
+            }
+            async fn nested(db: &dyn DynQuery, ids: &[i32]) -> Result<(), OwnError> {
+                db.transact(async |tx| insert_all(&tx, ids).await).await
+            }
+            let db = pool(builder()).await;
+            let task = tokio::spawn(async move {
+                insert_all(&db, &[3, 4]).await.unwrap();
+                nested(&db.scope(), &[5]).await.unwrap();
+                nested(&db, &[6, 1]).await.unwrap_err();
+                count(&db).await
+            });
+            assert_eq!(task.await.unwrap(), 5);
+        }
+
+        #[tokio::test(flavor = "multi_thread")]
         async fn a_closure_that_keeps_its_transaction_commits_nothing() {
             let db = pool(builder()).await;
             let kept = db
