@@ -3,7 +3,9 @@
 //! The tap uses this to choose where its own statements can safely go. It never concludes from it
 //! that a query left the session unchanged, since a query can call any function.
 
-use super::{Purpose, Tokens, statements};
+use pool_sql::{Dialect, Tokens};
+
+use super::{Purpose, statements};
 
 /// The kinds of statement. Several statements together have the greatest of their classes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,7 +132,7 @@ pub(crate) fn may_name_current_time(sql: &str) -> bool {
     const WORDS: [&[u8]; 4] = [b"now", b"today", b"tomorrow", b"yesterday"];
     // Literals that follow one another are one literal.
     let mut texts = Vec::new();
-    for token in Tokens(sql.as_bytes()) {
+    for token in Tokens::new(sql, Dialect::Postgres) {
         let Some(start) = token.iter().position(|byte| b"'$".contains(byte)) else {
             if token.eq_ignore_ascii_case(b"uescape") {
                 return true;

@@ -6,7 +6,9 @@
 
 use std::collections::HashSet;
 
-use super::{Tokens, statements};
+use pool_sql::Tokens;
+
+use super::{SESSION_LOCKS, statements};
 
 /// A kind of session state, and how to keep it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,7 +152,7 @@ fn lone_lock(mut rest: Tokens<'_>) -> Option<Change> {
 
 /// A quick test that spares most queries from being split into tokens.
 fn mentions(sql: &Tokens<'_>, text: &str) -> bool {
-    (sql.0.windows(text.len())).any(|it| it.eq_ignore_ascii_case(text.as_bytes()))
+    (sql.rest().windows(text.len())).any(|it| it.eq_ignore_ascii_case(text.as_bytes()))
 }
 
 fn is_any(token: &[u8], words: &[&str]) -> bool {
@@ -158,19 +160,15 @@ fn is_any(token: &[u8], words: &[&str]) -> bool {
 }
 
 fn function(name: &[u8]) -> Option<Change> {
-    const FUNCTIONS: [(&[u8], Change); 5] = [
-        (b"set_config", SETTING),
-        (b"pg_advisory_lock", LOCK),
-        (b"pg_advisory_lock_shared", LOCK),
-        (b"pg_try_advisory_lock", LOCK),
-        (b"pg_try_advisory_lock_shared", LOCK),
-    ];
     let unquoted = name
         .strip_prefix(b"\"")
         .and_then(|it| it.strip_suffix(b"\""));
     let name = unquoted.unwrap_or(name);
-    let mut functions = FUNCTIONS.into_iter();
-    functions.find_map(|(known, change)| known.eq_ignore_ascii_case(name).then_some(change))
+    if is_any(name, &SESSION_LOCKS) {
+        Some(LOCK)
+    } else {
+        is_any(name, &["set_config"]).then_some(SETTING)
+    }
 }
 
 /// Steps over a list in parentheses. `None` means that there is no complete one.

@@ -5,8 +5,18 @@
 mod outline;
 mod session_only;
 
+use pool_sql::{Dialect, Tokens};
+
 pub(crate) use outline::{Class, Outline, may_name_current_time};
 pub(crate) use session_only::refusal_on_pool;
+
+/// The functions that take an advisory lock for the whole session.
+const SESSION_LOCKS: [&str; 4] = [
+    "pg_advisory_lock",
+    "pg_advisory_lock_shared",
+    "pg_try_advisory_lock",
+    "pg_try_advisory_lock_shared",
+];
 
 /// What a piece of SQL is for, as far as the tap must know.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,14 +95,11 @@ fn command(statement: &Tokens<'_>) -> Option<(&'static str, &'static str)> {
 }
 
 fn call(mut statement: Tokens<'_>) -> Option<(&'static str, &'static str)> {
-    const LOCKS: [&str; 4] = [
-        "pg_advisory_lock",
-        "pg_advisory_lock_shared",
-        "pg_try_advisory_lock",
-        "pg_try_advisory_lock_shared",
-    ];
     loop {
-        if LOCKS.iter().any(|name| statement.skip_all(&[name, "("])) {
+        if SESSION_LOCKS
+            .iter()
+            .any(|name| statement.skip_all(&[name, "("]))
+        {
             let remedy = "pg_advisory_xact_lock in a transaction";
             return Some(("a session's advisory lock", remedy));
         }
@@ -121,120 +128,7 @@ fn ends_with_false(arguments: Tokens<'_>) -> bool {
 
 /// Each statement that is not empty.
 fn statements(sql: &[u8]) -> impl Iterator<Item = Tokens<'_>> {
-    let mut rest = Tokens(sql);
-    std::iter::from_fn(move || {
-        while rest.skip_all(&[";"]) {}
-        let start = rest.0;
-        rest.next()?;
-        // Most SQL is one statement, and need not be read to its end.
-        if rest.0.contains(&b';') && rest.any(|token| token == b";") {
-            return Some(Tokens(&start[..start.len() - rest.0.len() - 1]));
-        }
-        rest = Tokens(b"");
-        Some(Tokens(start))
-    })
-}
-
-/// Words, quoted texts with their quotes, and single signs. Spaces and comments are left out.
-#[derive(Clone)]
-struct Tokens<'a>(&'a [u8]);
-
-impl Tokens<'_> {
-    /// Steps over these words if they all come next.
-    fn skip_all(&mut self, words: &[&str]) -> bool {
-        let mut ahead = self.clone();
-        let mut comes = |word: &&str| {
-            (ahead.next()).is_some_and(|token| token.eq_ignore_ascii_case(word.as_bytes()))
-        };
-        let found = words.iter().all(&mut comes);
-        if found {
-            *self = ahead;
-        }
-        found
-    }
-
-    fn skip_any(&mut self, words: &[&str]) -> bool {
-        words.iter().any(|word| self.skip_all(&[word]))
-    }
-
-    /// Steps to just after the first run of these words.
-    fn seek(&mut self, words: &[&str]) -> bool {
-        while !self.skip_all(words) {
-            if self.next().is_none() {
-                return false;
-            }
-        }
-        true
-    }
-}
-
-impl<'a> Iterator for Tokens<'a> {
-    type Item = &'a [u8];
-
-    fn next(&mut self) -> Option<&'a [u8]> {
-        loop {
-            let text = self.0.trim_ascii_start();
-            let (length, is_comment) = match text {
-                [] => return None,
-                [b'-', b'-', ..] => (run(text, |byte| !b"\r\n".contains(&byte)), true),
-                [b'/', b'*', ..] => (block_comment(text), true),
-                [b'e' | b'E', b'\'', ..] => (1 + quoted(&text[1..], true), false),
-                [b'\'' | b'"', ..] => (quoted(text, false), false),
-                [b'$', ..] => (dollar_quoted(text), false),
-                _ => (run(text, |it| in_word(it) || it == b'$').max(1), false),
-            };
-            let token;
-            (token, self.0) = text.split_at(length);
-            if !is_comment {
-                return Some(token);
-            }
-        }
-    }
-}
-
-fn in_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
-}
-
-fn run(text: &[u8], belongs: impl Fn(u8) -> bool) -> usize {
-    text.iter().take_while(|&&byte| belongs(byte)).count()
-}
-
-fn quoted(text: &[u8], backslashes: bool) -> usize {
-    let (quote, mut at) = (text[0], 1);
-    loop {
-        at += match text[at..] {
-            [] => return at,
-            [b'\\', _, ..] if backslashes => 2,
-            [first, second, ..] if first == quote && second == quote => 2,
-            [first, ..] if first == quote => return at + 1,
-            _ => 1,
-        };
-    }
-}
-
-fn block_comment(text: &[u8]) -> usize {
-    let (mut depth, mut at) = (1, 2);
-    while depth > 0 {
-        (depth, at) = match text[at..] {
-            [] => break,
-            [b'/', b'*', ..] => (depth + 1, at + 2),
-            [b'*', b'/', ..] => (depth - 1, at + 2),
-            _ => (depth, at + 1),
-        };
-    }
-    at
-}
-
-/// The length of `$tag$ .. $tag$`, or of a parameter such as `$1`.
-fn dollar_quoted(text: &[u8]) -> usize {
-    let name = 1 + run(&text[1..], in_word);
-    if text.get(name) != Some(&b'$') || text[1].is_ascii_digit() {
-        return name;
-    }
-    let (tag, body) = text.split_at(name + 1);
-    let end = (0..body.len()).find(|&at| body[at] == b'$' && body[at..].starts_with(tag));
-    end.map_or(text.len(), |at| at + 2 * tag.len())
+    Tokens::new(sql, Dialect::Postgres).statements()
 }
 
 #[cfg(test)]
@@ -311,7 +205,7 @@ mod tests {
             let sql: String = (0..random.usize(..9))
                 .map(|_| pieces[random.usize(..pieces.len())])
                 .collect();
-            let length: usize = statements(sql.as_bytes()).map(|it| it.0.len()).sum();
+            let length: usize = statements(sql.as_bytes()).map(|it| it.rest().len()).sum();
             assert!(length <= sql.len());
             let _ = (
                 Outline::of(sql.as_bytes()),
