@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use pool_sql::{AnyLoan, AnyPool, Command, Dialect, Request, Session, State, Status, Step};
+use scopeguard::{ScopeGuard, guard};
 use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
 use tokio_postgres::config::SslMode;
@@ -37,7 +38,7 @@ impl Session for Connection {
     }
 
     fn send(&self, command: Command) -> impl Future<Output = Result<(), Error>> + Send {
-        let mut unsent = Unsent(Some((self, command)));
+        let unsent = guard(command, |command| self.roll_back_unsent(command));
         async move {
             match command.step {
                 Step::Begin(modes) => return self.begin(command, modes).await,
@@ -46,7 +47,7 @@ impl Session for Connection {
             }
             let sql = command.sql();
             let call = self.begin_call(&sql)?;
-            unsent.defuse();
+            ScopeGuard::into_inner(unsent);
             self.note_end(command);
             self.end_with_script(call, &sql).await.map_err(|error| {
                 let is_failed = error.code() == Some(&SqlState::IN_FAILED_SQL_TRANSACTION);
@@ -120,6 +121,17 @@ impl Connection {
         Ok(())
     }
 
+    /// Rolls back in place of a commit or rollback whose future was dropped before it sent anything.
+    fn roll_back_unsent(&self, mut command: Command) {
+        if matches!(command.step, Step::Commit | Step::Rollback) {
+            command.step = Step::Rollback;
+            // Through `client`, which notes that nobody waits for this request.
+            self.client();
+            self.enqueue(&command.sql());
+            self.note_end(command);
+        }
+    }
+
     /// Notes that a commit or rollback is on its way.
     fn note_end(&self, command: Command) {
         if command.depth == 1 {
@@ -138,27 +150,4 @@ fn begin_sql(modes: Modes) -> String {
         modes.deferrable.then_some("DEFERRABLE"),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(" ")
-}
-
-/// Rolls back if the future of a commit or rollback is dropped before it has sent anything.
-struct Unsent<'a>(Option<(&'a Connection, Command)>);
-
-impl Unsent<'_> {
-    fn defuse(&mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Unsent<'_> {
-    fn drop(&mut self) {
-        if let Some((connection, mut command)) = self.0
-            && matches!(command.step, Step::Commit | Step::Rollback)
-        {
-            command.step = Step::Rollback;
-            // Through `client`, which notes that nobody waits for this request.
-            connection.client();
-            connection.enqueue(&command.sql());
-            connection.note_end(command);
-        }
-    }
 }

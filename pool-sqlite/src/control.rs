@@ -67,14 +67,9 @@ struct State {
 
 /// Runs `work` with `call` as this thread's current call. With `None`, nothing can cancel it.
 pub(crate) fn with_current<T>(call: Option<Call>, work: impl FnOnce() -> T) -> T {
-    /// Puts back the outer call, which is on another connection, even after a panic.
-    struct Restore(Option<Call>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CURRENT.with(|current| current.replace(self.0.take()));
-        }
-    }
-    let _outer = Restore(CURRENT.with(|current| current.replace(call)));
+    let outer = CURRENT.with(|current| current.replace(call));
+    // The outer call, which is on another connection, must come back even after a panic.
+    scopeguard::defer! { CURRENT.with(|current| current.replace(outer)); }
     work()
 }
 

@@ -11,6 +11,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use scopeguard::defer;
+
 /// About what the two wake-ups cost.
 const LIMIT: Duration = Duration::from_micros(20);
 
@@ -19,14 +21,9 @@ static CALLS: AtomicUsize = AtomicUsize::new(0);
 
 /// Waits for a worker's reply. It spins by asking to be polled again, so other tasks still run.
 pub(crate) async fn for_reply<F: Future + Unpin>(mut reply: F) -> F::Output {
-    struct Counted;
-    impl Drop for Counted {
-        fn drop(&mut self) {
-            CALLS.fetch_sub(1, Relaxed);
-        }
-    }
     CALLS.fetch_add(1, Relaxed);
-    let (_counted, start) = (Counted, Instant::now());
+    defer! { CALLS.fetch_sub(1, Relaxed); }
+    let start = Instant::now();
     poll_fn(|context| {
         let polled = Pin::new(&mut reply).poll(context);
         if polled.is_pending() && should_spin(start) {

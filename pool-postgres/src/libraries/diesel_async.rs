@@ -70,14 +70,8 @@ impl Diesel {
         &self,
         request: impl Future<Output = diesel::QueryResult<T>>,
     ) -> Result<T, Error> {
-        struct Guard<'a>(&'a AtomicBool);
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                self.0.store(false, Relaxed);
-            }
-        }
         self.calls.is_own.store(true, Relaxed);
-        let _guard = Guard(&self.calls.is_own);
+        scopeguard::defer! { self.calls.is_own.store(false, Relaxed); }
         (request.await).map_err(|error| Error::new(ErrorKind::Connection, error))
     }
 }
