@@ -20,7 +20,7 @@ const CONFLICTS: [SqlState; 2] = [
 pub(crate) enum Cause {
     Driver(tokio_postgres::Error),
     /// The error with which the server ended the session while no request was in flight.
-    Fatal(DbError),
+    Fatal(Box<DbError>),
     Dial(DialError),
     OverBudget(OverBudget),
     Cancel(io::Error),

@@ -53,7 +53,7 @@ impl Link {
     /// Replaces the driver's "connection closed" with the server's reason, if it gave one.
     pub fn explain(&self, error: tokio_postgres::Error) -> Error {
         match error.is_closed().then(|| self.fatal_error.lock().clone()) {
-            Some(Some(fatal)) => Error::caused_by(Cause::Fatal(fatal)),
+            Some(Some(fatal)) => Error::caused_by(Cause::Fatal(fatal.into())),
             _ => error.into(),
         }
     }

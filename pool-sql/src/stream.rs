@@ -9,6 +9,8 @@ use futures_util::{Stream, StreamExt};
 
 use crate::{Call, Session};
 
+type Items<'a, T, E> = BoxStream<'a, Result<T, E>>;
+
 /// A [`Stream`] of the rows or the data that one statement sends, read no faster than it is taken.
 ///
 /// Until it ends or is dropped, its connection refuses other calls. One from a pool then returns
@@ -16,7 +18,7 @@ use crate::{Call, Session};
 #[must_use = "the statement is abandoned as soon as its stream is dropped"]
 pub struct Incoming<'a, S: Session, T> {
     /// `None` after the end. The items come first, so that they are dropped before the loan is.
-    open: Option<(BoxStream<'a, Result<T, S::Error>>, Call<'a, S>)>,
+    open: Option<(Items<'a, T, S::Error>, Call<'a, S>)>,
     count: u64,
 }
 

@@ -3,7 +3,12 @@
 
 #![cfg_attr(
     not(all(feature = "metrics", feature = "tracing")),
-    allow(dead_code, unused_variables, reason = "each feature uses a part")
+    allow(
+        dead_code,
+        unused_variables,
+        clippy::extra_unused_type_parameters,
+        reason = "each feature uses a part"
+    )
 )]
 
 #[cfg(feature = "metrics")]
