@@ -5,6 +5,8 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
@@ -20,6 +22,46 @@ const MAX_AGE: Duration = Duration::from_secs(1);
 const RENEWAL_AGE: Duration = Duration::from_millis(500);
 /// Longer SQL is mostly generated for one use, and would hold much memory on both sides.
 const MAX_SQL_LENGTH: usize = 64 * 1024;
+
+/// What the connections of one pool know of its migrations.
+#[derive(Default)]
+pub(crate) struct Migrations {
+    /// How many have been run or noticed. Each expires all cached statements.
+    schema_version: AtomicU64,
+    /// How many sessions have DDL that is not yet committed or rolled back.
+    under_way: AtomicUsize,
+}
+
+/// One session's DDL, from when it is sent until its transaction ends.
+pub(crate) struct Migration(Arc<Migrations>);
+
+impl Migrations {
+    pub fn schema_version(&self) -> u64 {
+        self.schema_version.load(SeqCst)
+    }
+
+    pub fn expire_statements(&self) {
+        self.schema_version.fetch_add(1, SeqCst);
+    }
+
+    /// If so, no session may use a cached statement. It could wait for the migration's lock, and
+    /// then run with the types of the old schema.
+    pub fn is_any_under_way(&self) -> bool {
+        self.under_way.load(SeqCst) > 0
+    }
+
+    pub fn begin(self: &Arc<Self>) -> Migration {
+        self.under_way.fetch_add(1, SeqCst);
+        Migration(Arc::clone(self))
+    }
+}
+
+impl Drop for Migration {
+    fn drop(&mut self) {
+        self.0.expire_statements();
+        self.0.under_way.fetch_sub(1, SeqCst);
+    }
+}
 
 /// The moment at which the server was asked about something.
 #[derive(Clone, Copy)]

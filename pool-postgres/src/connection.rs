@@ -85,6 +85,8 @@ pub(crate) struct Borrower {
     pub awaited: AtomicUsize,
     /// Nonzero while a request that nobody awaits may still change the session's identity.
     pub unawaited: AtomicUsize,
+    /// How many scripts are waiting for their reply.
+    pub scripts: AtomicUsize,
     /// Is held while requests are queued, so that no other thread's land in the middle of a chain.
     queue: ReentrantMutex<()>,
 }
@@ -273,6 +275,14 @@ impl Connection {
 
     /// Runs the statements for which `call` was begun, and ends it.
     pub(crate) async fn end_with_script(&self, call: Call, sql: &str) -> Result<(), Error> {
+        struct Guard<'a>(&'a AtomicUsize);
+        impl Drop for Guard<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Relaxed);
+            }
+        }
+        self.borrower.scripts.fetch_add(1, Relaxed);
+        let _guard = Guard(&self.borrower.scripts);
         let request = pin!(self.client.batch_execute(sql));
         self.end(call, self.awaited(self.attend(call, request)).await)
     }

@@ -1,7 +1,6 @@
 //! The hooks: how a connection is opened, judged and handed on.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -9,7 +8,7 @@ use pool_core::{BoxError, ConfigError, Connector, Lend, Returned, SessionValues,
 use tokio::runtime::Handle;
 use tokio_postgres::Client;
 
-use crate::cache::{Cache, Stamp};
+use crate::cache::{Cache, Migrations, Stamp};
 use crate::config::{Endpoint, Host};
 use crate::connection::{Borrower, Server, Task};
 use crate::dial::Dialer;
@@ -45,8 +44,7 @@ pub(crate) struct Shared {
     cache: usize,
     /// How long a server may take over what is all but a ping.
     pub patience: Option<Duration>,
-    /// Counts the migrations that the pool has run or noticed. Each expires all cached statements.
-    pub schema_version: Arc<AtomicU64>,
+    pub migrations: Arc<Migrations>,
 }
 
 impl Postgres {
@@ -85,7 +83,7 @@ impl Postgres {
         };
         let now = Stamp {
             time: Instant::now(),
-            schema_version: pool.schema_version.load(Relaxed),
+            schema_version: pool.migrations.schema_version(),
         };
         examine::<D>(&dialed.client, &link, &pool, dialed.pooler).await?;
         Ok(Connection {
@@ -146,7 +144,7 @@ impl Lend for Postgres {
             read_only: settings.read_only,
             cache: self.sessions.cache.unwrap_or(DEFAULT_CACHE),
             patience: limits.iter().filter_map(|limit| limit.duration()).min(),
-            schema_version: Arc::default(),
+            migrations: Arc::default(),
         }));
         Ok(())
     }
@@ -343,7 +341,7 @@ async fn examine<D: Driver>(
         reset,
         is_transaction_pooled: pooler == Some(Pooler::Transaction),
         identity: identity.filter(|_| pool.cache > 0),
-        schema_version: Arc::clone(&pool.schema_version),
+        migrations: Arc::clone(&pool.migrations),
     });
     Ok(())
 }

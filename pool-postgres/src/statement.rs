@@ -72,7 +72,8 @@ impl Connection {
     /// The identity in which the next request will be parsed, if that is known.
     ///
     /// Calls that are made side by side have no order, so they may overlook each other's changes.
-    /// But a request that nobody awaits comes first, and what it changes is not yet known.
+    /// But a script, which is sent without being prepared, and a request that nobody awaits come
+    /// first, and what they change is not yet known.
     fn identity(&self) -> Option<Identity> {
         let (tap, borrower) = (self.link.tap.lock(), &self.borrower);
         if tap.only_reads() {
@@ -81,14 +82,15 @@ impl Connection {
         if borrower.awaited.load(Relaxed) == 0 && tap.is_running() {
             borrower.unawaited.fetch_add(1, Relaxed);
         }
-        tap.identity()
-            .filter(|_| borrower.unawaited.load(Relaxed) == 0)
+        tap.identity().filter(|_| {
+            borrower.unawaited.load(Relaxed) == 0 && borrower.scripts.load(Relaxed) == 0
+        })
     }
 
     pub(crate) fn now(&self) -> Stamp {
         Stamp {
             time: Instant::now(),
-            schema_version: self.pool.schema_version.load(Relaxed),
+            schema_version: self.pool.migrations.schema_version(),
         }
     }
 
@@ -108,7 +110,7 @@ impl Connection {
 
     /// Clears the driver's cache of user-defined types, if a migration may have outdated it.
     pub(crate) fn expire_types(&self, is_forced: bool) {
-        let is_forced = is_forced || self.link.tap.lock().seen.is_migrating;
+        let is_forced = is_forced || self.pool.migrations.is_any_under_way();
         if self.cache.lock().expire_types(self.now(), is_forced) {
             self.client.clear_type_cache();
         }
@@ -185,7 +187,7 @@ impl Connection {
     pub(crate) fn expire_if_stale(&self, error: &tokio_postgres::Error) -> bool {
         match error.code() {
             Some(code) if may_be_stale(code) => {
-                self.pool.schema_version.fetch_add(1, Relaxed);
+                self.pool.migrations.expire_statements();
                 !self.in_transaction()
             }
             // A parameter did not fit its type, which may have changed since.

@@ -33,7 +33,7 @@ pub(crate) enum Class {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Outline {
     pub class: Class,
-    /// Whether it has DDL that other sessions will see.
+    /// Whether it has DDL that may change what a prepared statement means.
     pub changes_schema: bool,
     /// Whether its last statement is a plain `COMMIT` or `ROLLBACK`.
     pub ends_transaction: bool,
@@ -118,8 +118,9 @@ fn changes_schema(mut statement: Tokens<'_>) -> bool {
     let creates = statement.skip_any(&["create"])
         || statement.skip_any(&["select"]) && statement.seek(&["into"]);
     if creates {
-        statement.skip_all(&["or", "replace"]);
-        return !statement.skip_any(&["global", "local", "temp", "temporary"]);
+        // The identity shows a new temporary object, but not one that is replaced. An index may take
+        // hours to build, and changes only plans.
+        return !statement.skip_any(&["global", "local", "temp", "temporary", "unique", "index"]);
     }
     statement.skip_any(&["alter", "drop", "grant", "revoke", "import", "reassign"])
 }

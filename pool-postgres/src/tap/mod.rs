@@ -48,11 +48,11 @@ mod wire;
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
 
+use crate::cache::{Migration, Migrations};
 use crate::reset::Reset;
 use crate::sql::{Outline, Purpose};
 use exchange::{Audit, Exchange};
@@ -91,8 +91,9 @@ pub(crate) struct Tap {
     plans_role: Option<String>,
     /// Whether each transaction may reach another session.
     is_transaction_pooled: bool,
-    /// Is raised when DDL commits, which ends the life of all the pool's cached statements.
-    schema_version: Arc<AtomicU64>,
+    migrations: Arc<Migrations>,
+    /// Is there while this session has DDL that is not yet committed or rolled back.
+    migration: Option<Migration>,
 
     /// Until the first ReadyForQuery, what the driver sends has other framing.
     is_logged_in: bool,
@@ -150,7 +151,7 @@ pub(crate) struct Profile {
     pub is_transaction_pooled: bool,
     /// The row that [`identity_sql`] gave, if statements are to be cached.
     pub identity: Option<Vec<String>>,
-    pub schema_version: Arc<AtomicU64>,
+    pub migrations: Arc<Migrations>,
 }
 
 /// What the tap has learned of the session.
@@ -164,8 +165,6 @@ pub(crate) struct Seen {
     pub statements: usize,
     /// Whether SQL has made or dropped a prepared statement.
     pub tainted: bool,
-    /// Whether this session has run DDL that is not yet committed or rolled back.
-    pub is_migrating: bool,
     pub is_utf8: bool,
     /// Whether the latest transaction met a serialization failure or a deadlock.
     pub had_conflict: bool,
@@ -231,7 +230,7 @@ impl Tap {
         self.resets = profile.reset.is_some();
         self.drops_plans_with_role = profile.drops_plans_with_role;
         self.is_transaction_pooled = profile.is_transaction_pooled;
-        self.schema_version = profile.schema_version;
+        self.migrations = profile.migrations;
         self.is_dirty = false;
         if let Some(row) = &profile.identity {
             self.identity.set_baseline(row);
@@ -241,7 +240,8 @@ impl Tap {
     /// The session's identity as of the latest request that has ended, if cached statements may be
     /// used in it.
     pub fn identity(&self) -> Option<Identity> {
-        (self.identity.current()).filter(|_| !self.seen.tainted && !self.seen.is_migrating)
+        (self.identity.current())
+            .filter(|_| !self.seen.tainted && !self.migrations.is_any_under_way())
     }
 
     /// A number that changes whenever the identity does.

@@ -1,7 +1,6 @@
 //! From the server to the driver.
 
 use std::mem::{replace, take};
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::{Buf, BytesMut};
 use tokio_postgres::types::Type;
@@ -163,9 +162,6 @@ impl Tap {
                         (request.has_failed, self.withholds_error) = (true, true);
                         return put_error(&mut self.withheld, "25P02", NOT_COMMITTED);
                     }
-                    b"COMMIT" if self.seen.is_migrating => {
-                        self.schema_version.fetch_add(1, Relaxed);
-                    }
                     b"SET" => request.has_set = true,
                     b"PREPARE" => self.seen.tainted |= self.resets,
                     b"DEALLOCATE" | b"DEALLOCATE ALL" | b"DISCARD ALL" => self.seen.tainted = true,
@@ -192,7 +188,7 @@ impl Tap {
                 let oid = u32::from_be_bytes(*id);
                 if Type::from_oid(oid).is_none() && !known.contains(&oid) {
                     *id = Type::UNKNOWN.oid().to_be_bytes();
-                    self.schema_version.fetch_add(1, Relaxed);
+                    self.migrations.expire_statements();
                 }
             }
         }
@@ -222,9 +218,8 @@ impl Tap {
                 .iter()
                 .any(|it| matches!(it, Flight::Request(_)))
         };
-        if self.seen.is_migrating && !in_transaction {
-            self.seen.is_migrating = has_requests();
-            self.schema_version.fetch_add(1, Relaxed);
+        if self.migration.is_some() && !in_transaction && !has_requests() {
+            self.migration = None;
         }
         if self.in_flight.iter().all(|it| matches!(it, Flight::Answer)) {
             self.will_be_in_transaction = Some(in_transaction);

@@ -194,7 +194,10 @@ impl Tap {
                 return self.die(Death::Rejected);
             }
             self.exchange.note_run(outline);
-            self.seen.is_migrating |= outline.changes_schema;
+            if outline.changes_schema {
+                self.migration
+                    .get_or_insert_with(|| self.migrations.begin());
+            }
         }
         let Some(Flight::Request(request)) = self.in_flight.back_mut() else {
             // The server has answered a request that it cannot have seen the end of.

@@ -299,6 +299,55 @@ async fn a_role_is_noticed_though_a_commit_or_a_dropped_call_changed_it() {
 }
 
 #[tokio::test]
+async fn a_role_is_noticed_by_a_statement_that_is_pipelined_behind_its_script() {
+    let database = Database::new();
+    database.sql(PRIVATE);
+    let db = database.pool(1);
+    let tx = db.begin().await.unwrap();
+    assert_eq!(text(&tx, GET).await, "secret");
+    let script = tx.batch_execute("set local role pg_monitor");
+    let (set, ()) = futures_util::future::join(script, assert_denied(&tx, "pipelined")).await;
+    set.unwrap();
+}
+
+#[tokio::test]
+async fn a_statement_that_waits_for_a_migration_runs_with_the_new_types() {
+    const INSERT: &str = "insert into events values ($1)";
+    let database = Database::new();
+    database.sql("create table events (at timestamp)");
+    let connector = database.connector().setting("timezone", "Asia/Jakarta");
+    let db = builder(connector, 2).build().unwrap();
+    let (conn, migration) = (db.acquire().await.unwrap(), db.begin().await.unwrap());
+    let insert = async || conn.execute(INSERT, &[&SystemTime::UNIX_EPOCH]).await;
+    insert().await.unwrap();
+    let alter = "delete from events; alter table events alter at type timestamptz";
+    migration.batch_execute(alter).await.unwrap();
+    let commit = async {
+        while database.sessions("wait_event_type = 'Lock'") == 0 {
+            tokio::task::yield_now().await;
+        }
+        migration.commit().await
+    };
+    tokio::try_join!(insert(), commit).unwrap();
+    assert_eq!(database.sql("select at = 'epoch' from events"), "t");
+}
+
+#[tokio::test]
+async fn a_temporary_view_that_is_replaced_has_its_new_columns() {
+    let db = Database::new().pool(1);
+    let tx = db.begin().await.unwrap();
+    tx.batch_execute("create temp view v as select 1 a")
+        .await
+        .unwrap();
+    for _ in 0..3 {
+        assert_eq!(tx.query_one("table v", &[]).await.unwrap().len(), 1);
+    }
+    let replace = "create or replace temp view v as select 1 a, 2 b";
+    tx.batch_execute(replace).await.unwrap();
+    assert_eq!(tx.query_one("table v", &[]).await.unwrap().len(), 2);
+}
+
+#[tokio::test]
 async fn tenants_with_a_role_and_an_enum_each_can_share_their_sql() {
     let database = Database::new();
     let tenants = ["a", "b"].map(|name| format!("{}_{name}", database.0));
