@@ -9,7 +9,8 @@ use futures_util::{Stream, StreamExt};
 
 use crate::{Call, Session};
 
-type Items<'a, T, E> = BoxStream<'a, Result<T, E>>;
+/// The items come first, so that they are dropped before the loan is.
+type Open<'a, S, T> = (BoxStream<'a, Result<T, <S as Session>::Error>>, Call<'a, S>);
 
 /// A [`Stream`] of the rows or the data that one statement sends, read no faster than it is taken.
 ///
@@ -17,8 +18,8 @@ type Items<'a, T, E> = BoxStream<'a, Result<T, E>>;
 /// its loan, which stops the statement if it is still running.
 #[must_use = "the statement is abandoned as soon as its stream is dropped"]
 pub struct Incoming<'a, S: Session, T> {
-    /// `None` after the end. The items come first, so that they are dropped before the loan is.
-    open: Option<(Items<'a, T, S::Error>, Call<'a, S>)>,
+    /// `None` after the end.
+    open: Option<Open<'a, S, T>>,
     count: u64,
 }
 
