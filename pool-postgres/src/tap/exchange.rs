@@ -23,6 +23,8 @@ pub(super) struct Exchange {
     /// Whether one was dropped, so that the next request belongs to this exchange.
     pub is_chained: bool,
     pub wants_transaction: bool,
+    /// The hash of the SQL that it runs last, unless it is a simple query.
+    pub sql_hash: Option<u64>,
     pub known_types: Option<Vec<u32>>,
     /// Whether the tap has opened a transaction around it.
     is_wrapped: bool,
@@ -51,13 +53,16 @@ pub(super) struct Audit {
 impl Audit {
     const KNOWN_SQL_LIMIT: usize = 4096;
 
-    pub fn note_sql(&mut self, sql: &[u8]) {
+    /// Gives a hash of `sql`.
+    pub fn note_sql(&mut self, sql: &[u8]) -> u64 {
         if self.known_sql.len() == Self::KNOWN_SQL_LIMIT {
             self.known_sql.clear();
         }
-        if self.known_sql.insert(self.known_sql.hasher().hash_one(sql)) {
+        let hash = self.known_sql.hasher().hash_one(sql);
+        if self.known_sql.insert(hash) {
             self.resets_left = 0;
         }
+        hash
     }
 
     fn take_turn(&mut self) -> bool {
@@ -83,6 +88,9 @@ impl Tap {
 
         // A ping needs no session of the pooler's, and is no read.
         let is_ping = tag == frontend_tag::SYNC;
+        if !is_ping && tag != frontend_tag::QUERY {
+            self.forecast.note_follower();
+        }
         if is_ping && (self.is_transaction_pooled || self.loan.only_reads) {
             return;
         }
@@ -221,6 +229,7 @@ impl Tap {
         let Exchange {
             outline,
             is_wrapped,
+            sql_hash,
             ..
         } = take(&mut self.exchange);
         if self.loan.only_reads {
@@ -231,7 +240,16 @@ impl Tap {
             Class::Begin | Class::Control => None,
             _ => self.will_be_in_transaction,
         };
-        let inspection = self.plan_inspection(outline.class, is_simple, is_wrapped);
+        let mut inspection = self.plan_inspection(outline.class, is_simple, is_wrapped);
+        match (inspection, sql_hash) {
+            _ if outline.class == Class::End => self.forecast.note_end(),
+            (Inspection::Inline | Inspection::AfterCommit, Some(hash))
+                if self.forecast.note_statement(hash) =>
+            {
+                inspection = Inspection::Skipped;
+            }
+            _ => {}
+        }
         let temp = usize::from(self.identity.has_temp_schema);
         let driver = Recipient::Driver(inspection);
         if let Inspection::Inline | Inspection::AfterCommit = inspection {

@@ -77,6 +77,10 @@ impl Tap {
 
     pub(super) fn end_loan(&mut self) {
         self.loan = Loan::default();
+        // Without a reset, the next loan goes on from this one's identity.
+        if self.resets {
+            self.forecast.note_end();
+        }
         self.identity
             .end_loan(self.resets || self.is_transaction_pooled);
         if take(&mut self.is_dirty) {

@@ -36,6 +36,7 @@
 
 mod exchange;
 mod flight;
+mod forecast;
 mod identity;
 mod loan;
 mod marker;
@@ -57,6 +58,7 @@ use crate::reset::Reset;
 use crate::sql::{Outline, Purpose};
 use exchange::{Audit, Exchange};
 use flight::{Flight, Recipient, Task};
+use forecast::Forecast;
 pub(crate) use identity::{Identity, select_sql as identity_sql};
 use identity::{Inspection, Tracker};
 use loan::Loan;
@@ -122,6 +124,7 @@ pub(crate) struct Tap {
     replaced_values: Vec<(String, Option<String>)>,
     audit: Audit,
     identity: Tracker,
+    forecast: Forecast,
     /// The driver's named statements.
     statements: HashMap<Box<[u8]>, Statement>,
     /// The outline of the driver's unnamed statement.

@@ -27,6 +27,7 @@ pub(super) enum Writing {
 /// A named statement of the driver's.
 pub(super) struct Statement {
     outline: Outline,
+    sql_hash: u64,
     /// Behind a transaction pooler, the body of its Parse after the name.
     definition: Box<[u8]>,
 }
@@ -238,10 +239,11 @@ impl Tap {
             }
             (tag::PARSE, _) => {
                 let (name, definition) = text(body);
-                self.audit.note_sql(text(definition).0);
+                let sql_hash = self.audit.note_sql(text(definition).0);
                 let is_renamed = self.is_transaction_pooled;
                 if name.is_empty() {
                     self.unnamed = outline;
+                    self.exchange.sql_hash = Some(sql_hash);
                 } else {
                     request.names_statement = true;
                     let definition = if is_renamed {
@@ -253,6 +255,7 @@ impl Tap {
                         name.into(),
                         Statement {
                             outline,
+                            sql_hash,
                             definition,
                         },
                     );
@@ -264,10 +267,12 @@ impl Tap {
             (tag::DESCRIBE, [b'S', ..]) if self.is_transaction_pooled => {
                 return put(out, tag::DESCRIBE, &[b"S\0"]);
             }
-            (tag::BIND, _) if self.is_transaction_pooled => {
+            (tag::BIND, _) => {
                 let (portal, rest) = text(body);
                 let (name, arguments) = text(rest);
-                if let Some(statement) = self.statements.get(name) {
+                let statement = self.statements.get(name);
+                self.exchange.sql_hash = statement.map(|it| it.sql_hash).or(self.exchange.sql_hash);
+                if let Some(statement) = statement.filter(|_| self.is_transaction_pooled) {
                     request.hides_parse = true;
                     put(out, tag::PARSE, &[b"\0", &statement.definition]);
                     return put(out, tag::BIND, &[portal, b"\0\0", arguments]);

@@ -500,3 +500,19 @@ async fn a_role_is_noticed_though_it_changes_only_when_a_select_commits() {
         assert_denied(&conn, body).await;
     }
 }
+
+#[tokio::test]
+async fn a_statement_that_has_always_come_last_can_still_change_the_role() {
+    const ENTER: &str = "select set_config('role', $1, true)";
+    let database = Database::new();
+    database.sql(PRIVATE);
+    let db = database.pool(1);
+    for role in ["none"; 40].into_iter().chain(["pg_monitor"; 2]) {
+        let tx = db.begin().await.unwrap();
+        assert_eq!(text(&tx, GET).await, "secret");
+        tx.execute(ENTER, &[&role]).await.unwrap();
+        if role != "none" {
+            assert_denied(&tx, role).await;
+        }
+    }
+}
