@@ -41,6 +41,7 @@
 //! | `postgres`, `mysql`, `mongodb`, `sqlite` | the module of that name |
 //! | `sqlite-bundled` | `sqlite`, with SQLite built in |
 //! | `postgres-chrono`, `postgres-json`, `postgres-time`, `postgres-uuid`, `mysql-chrono`, `mysql-time` | the driver's conversions for that crate |
+//! | `mysql-ed25519`, `mysql-parsec` | MariaDB's login methods of those names |
 //! | `sqlx`, `diesel`, `diesel-async` | the module of that name, with a PostgreSQL connector that lends that library's connections |
 //! | `r2d2`, `bb8` | the module of that name, which runs those pools' managers |
 //! | `serde` | `Deserialize` for [`TimeLimit`] and the connectors |
@@ -103,7 +104,7 @@ pub mod prelude {
     #[cfg(feature = "sqlx")]
     pub use crate::sqlx::PoolExt as _;
     #[cfg(feature = "mysql")]
-    pub use pool_mysql::{Query as _, TransactionExt as _};
+    pub use pool_mysql::{MySqlPool as _, Query as _};
     #[cfg(feature = "postgres")]
     pub use pool_postgres::{PostgresPool as _, Query as _, ScopeExt as _};
     pub use pool_sql::{PoolExt as _, Transact as _};

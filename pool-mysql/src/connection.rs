@@ -2,70 +2,70 @@
 
 use std::fmt;
 
-use mysql_async::Conn;
-use pool_sql::State;
-use tokio::sync::{Mutex, MutexGuard};
+use pool_sql::{Command, Dialect, State, Status};
+use tokio::sync::{Mutex, MutexGuard, oneshot};
 
 use crate::Error;
-use crate::session::{Scope, Session};
+use crate::session::Session;
 
-/// A session on the server. Its statements are those of [`Query`](crate::Query), and calls made
-/// side by side take turns.
+/// A session on the server. Its statements are those of [`Query`](crate::Query), and calls that are
+/// made side by side take turns.
 pub struct Connection {
-    session: Mutex<Session>,
-    address: String,
+    pub(crate) session: Mutex<Session>,
     pub(crate) state: State,
+    pub(crate) address: String,
+    /// Its receiver is a task on the runtime that serves the socket. That task shows when the
+    /// runtime has shut down, and keeps the pool's own runtime going for a detached connection.
+    pub(crate) runtime: oneshot::Sender<()>,
 }
 
 impl Connection {
-    /// The driver's connection, for row streams, batches and other libraries. Its `Debug` shows
-    /// the password.
-    ///
-    /// # Errors
-    ///
-    /// If the connection is lost.
-    ///
-    /// # Cancel safety
-    ///
-    /// The driver's futures are not cancel safe. After one is dropped, the calls of this loan fail
-    /// and the pool replaces the connection.
-    pub async fn driver(&mut self) -> Result<&mut Conn, Error> {
-        self.session().expose(Scope::Loan).await
-    }
-
     pub(crate) fn new(session: Session, state: State) -> Self {
+        let (runtime, receiver) = oneshot::channel();
+        tokio::spawn(receiver);
         Self {
-            address: session.host.address.to_string(),
+            address: session.address().to_string(),
             session: Mutex::new(session),
             state,
+            runtime,
         }
     }
 
-    pub(crate) fn scope(&self) -> Scope {
-        match self.state.in_transaction() {
-            true => Scope::Transaction,
-            false => Scope::Loan,
-        }
-    }
-
-    pub(crate) fn session(&mut self) -> &mut Session {
-        self.session.get_mut()
-    }
-
-    pub(crate) fn into_session(self) -> Session {
-        self.session.into_inner()
-    }
-
-    pub(crate) fn address(&self) -> String {
-        self.address.clone()
-    }
-
+    /// Waits for the calls before this one. If there are none it never yields, so a call sends its
+    /// request on its first poll.
     pub(crate) async fn lock(&self) -> MutexGuard<'_, Session> {
-        self.session.lock().await
+        match self.session.try_lock() {
+            Ok(session) => session,
+            Err(_) => self.session.lock().await,
+        }
+    }
+}
+
+impl pool_sql::Session for Connection {
+    type Error = Error;
+
+    const SYSTEM: &'static str = "mysql";
+    const DIALECT: Dialect = Dialect::MySql;
+
+    fn state(&self) -> &State {
+        &self.state
     }
 
-    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, Session>> {
-        self.session.try_lock().ok()
+    fn status(&self) -> Status {
+        (self.session.try_lock()).map_or(Status::Unknown, |session| session.status())
+    }
+
+    fn send(&self, command: Command) -> impl Future<Output = Result<(), Error>> + Send {
+        // When a transaction ends, only a leaked call can hold the lock. The loan's return then
+        // rolls back.
+        if let Ok(mut session) = self.session.try_lock() {
+            session.announce(command);
+        }
+        async move { Ok(self.lock().await.run_command(command).await?) }
+    }
+
+    fn refusal_on_pool(sql: &str) -> Option<String> {
+        crate::sql::refusal_on_pool(sql)
     }
 }
 

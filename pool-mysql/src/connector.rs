@@ -1,15 +1,19 @@
-//! The pool's hooks.
+//! The hooks by which the pool opens, checks, resets and closes a connection.
 
 use std::sync::Arc;
 
 use pool_core::{ConfigError, Connector, Lend, Returned, Settings};
+use pool_sql::{Session as _, State, Status};
 
-use crate::dial::{Dialer, STOPPERS};
-use crate::{Connection, Error, MySql};
+use crate::dial::{Dialer, KILL_SESSIONS};
+use crate::error::Failure;
+use crate::{Connection, Error, ErrorKind, MySql};
 
 impl MySql {
-    fn dialer(&self) -> &Dialer {
-        (self.dialer.as_ref()).expect("a pool configures its connector before it uses it")
+    fn dialer(&self) -> Result<&Arc<Dialer>, pool_sql::Error> {
+        let refusal =
+            || pool_sql::Error::new(ErrorKind::Refused, "only a pool can use this connector");
+        self.dialer.as_ref().ok_or_else(refusal)
     }
 }
 
@@ -20,7 +24,7 @@ impl Lend for MySql {
     const DETECTS_BROKEN: bool = true;
     const RESET_UNDOES_SETUP: bool = true;
     const RESET_IS_SLOW: bool = true;
-    const EXTRA_CONNECTIONS: usize = STOPPERS;
+    const EXTRA_CONNECTIONS: usize = KILL_SESSIONS;
 
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         // This may be a clone of another pool's connector.
@@ -31,15 +35,15 @@ impl Lend for MySql {
 
     fn on_return(&self, connection: &mut Connection) -> Returned {
         connection.state.end_loan();
-        connection.session().judge(self.dialer().resets)
+        connection.session.get_mut().on_return()
     }
 
     fn is_broken(&self, connection: &mut Connection) -> bool {
-        !connection.session().is_trusted()
+        connection.runtime.is_closed() || connection.session.get_mut().is_broken()
     }
 
     fn in_transaction(&self, connection: &Connection) -> bool {
-        (connection.try_lock()).is_some_and(|session| session.in_transaction())
+        connection.status() == Status::Open
     }
 
     fn is_permanent(&self, error: &Error) -> bool {
@@ -47,32 +51,64 @@ impl Lend for MySql {
     }
 
     fn address(&self, connection: Option<&Connection>) -> Option<String> {
-        Some(connection.map_or_else(|| self.addresses(), Connection::address))
+        Some(connection.map_or_else(|| self.addresses(), |it| it.address.clone()))
     }
 
     fn check_budget(&self) -> Result<(), Error> {
-        self.dialer().check_budget()
+        self.dialer()?
+            .check_budget()
+            .map_err(|over| Error::over_budget(&over))
     }
 }
 
 impl Connector for MySql {
     async fn connect(&self) -> Result<Connection, Error> {
-        let state = pool_sql::State::new(&self.dialer().pool);
-        Ok(Connection::new(self.dialer().dial().await?, state))
+        let dialer = self.dialer()?;
+        let session = dialer.dial().await;
+        let session = session.map_err(|why| pool_sql::Error::new(ErrorKind::Connection, why))?;
+        let (address, state) = (session.address(), State::new(&dialer.settings));
+        let state = match address.tls_name() {
+            Some(name) => state.with_server(name, Some(address.host.port)),
+            None => state.with_server(address.to_string(), None),
+        };
+        Ok(match &*self.database {
+            "" => Connection::new(session, state),
+            database => Connection::new(session, state.with_database(database)),
+        })
     }
 
     async fn validate(&self, connection: &mut Connection) -> Result<(), Error> {
-        connection.session().validate().await
+        connection
+            .session
+            .get_mut()
+            .validate()
+            .await
+            .map_err(to_error)
+    }
+
+    async fn abort_work(&self, connection: &mut Connection) -> Result<(), Error> {
+        connection.state.end_loan();
+        connection
+            .session
+            .get_mut()
+            .abort_work()
+            .await
+            .map_err(to_error)
     }
 
     async fn reset(&self, connection: &mut Connection) -> Result<(), Error> {
-        connection.session().clean(self.dialer().resets).await
+        connection.session.get_mut().reset().await.map_err(to_error)
     }
 
     async fn close(&self, connection: Connection) {
-        if let Some(runaway) = connection.into_session().close().await {
-            // Nobody is left to tell. The server stops it anyway once it finds the socket closed.
-            let _ = self.dialer().stop(runaway).await;
+        let runaway = connection.session.into_inner().close().await;
+        if let (Some(runaway), Ok(dialer)) = (runaway, self.dialer()) {
+            // If this fails, the statement runs until the server notices the closed socket.
+            let _ = dialer.kill(runaway).await;
         }
     }
+}
+
+fn to_error(failure: Failure) -> Error {
+    pool_sql::Error::from(failure).into()
 }

@@ -1,32 +1,34 @@
 //! MySQL's part of [`Error`].
 
-use std::fmt;
+use std::{fmt, io};
 
-use mysql_async::{IoError, Row, ServerError};
-use pool_core::BoxError;
+use mysql_common::packets::Column;
 use pool_core::adapter::OverBudget;
+use pool_net::{Failures, LoginError, is_tls_refusal};
 
-use crate::dial::DialError;
-use crate::{Error, ErrorKind};
+use crate::protocol::{ProtocolError, ServerError, TooLarge};
+use crate::{Error, ErrorKind, Row, Value};
 
-#[derive(Debug)]
-enum Cause {
-    Driver(mysql_async::Error),
-    Connect(Vec<(String, DialError)>),
-    Provider(BoxError),
-    Fault(Fault),
-}
+/// The server's refusals of a login that waiting does not cure.
+const PERMANENT: &[u16] = &[
+    1044, // no access to the database
+    1045, // wrong user or password
+    1049, // unknown database
+    1130, // this client's host may not connect
+    1251, // unsupported way of logging in
+    1253, // the collation is not one of utf8mb4
+    1273, // unknown collation
+    1298, // unknown time zone
+    1698, // access denied to an account without a password
+    1820, // expired password
+    1862, // expired password
+    3118, // locked account, on MySQL
+    3159, // TLS is required
+    4151, // locked account, on MariaDB
+];
 
-/// Why a connection is not fit for more work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Unusable,
-    Abandoned,
-    CannotReset,
-    NotRestored,
-    OutOfStep,
-    ReadOnlyChanged,
-}
+/// MySQL closed the session for `wait_timeout`, and so never read our request.
+const IDLE_TIMEOUT: u16 = 4031;
 
 impl Error {
     /// The server's error number, such as 1062 for a duplicate key or 1045 for a wrong password.
@@ -36,177 +38,170 @@ impl Error {
 
     /// The server's number, SQLSTATE and message, if it refused the statement or the login.
     pub fn as_db_error(&self) -> Option<&ServerError> {
-        self.downcast_ref::<Cause>()?.as_db_error()
+        match self.downcast_ref::<Failures<Failure>>() {
+            Some(connect) => connect.errors().rev().find_map(Failure::as_db_error),
+            None => self.downcast_ref::<Failure>()?.as_db_error(),
+        }
     }
 
-    pub(crate) fn connect(failures: Vec<(String, DialError)>) -> Self {
-        Cause::Connect(failures).into()
+    pub(crate) fn is_permanent(&self) -> bool {
+        self.downcast_ref()
+            .is_some_and(Failures::<Failure>::is_permanent)
     }
 
-    pub(crate) fn provider(error: BoxError) -> Self {
-        Cause::Provider(error).into()
-    }
-
-    pub(crate) fn parameters(wanted: usize, given: usize) -> Self {
-        let text = format!("the statement takes {wanted} parameters, but got {given}");
-        Self::plain(ErrorKind::Driver, text)
-    }
-
-    /// The values are left out, as they may be anybody's secrets.
+    /// The values are left out, as they may be secret.
     pub(crate) fn conversion<T>(row: &Row) -> Self {
-        let describe = |(index, column): (usize, &mysql_async::Column)| {
+        let describe = |(index, column): (usize, &Column)| {
             let (name, kind) = (column.name_str(), format!("{:?}", column.column_type()));
             match row.as_ref(index) {
-                Some(mysql_async::Value::NULL) => format!("`{name}` NULL"),
+                Some(Value::NULL) => format!("`{name}` NULL"),
                 _ => format!("`{name}` {}", kind.trim_start_matches("MYSQL_TYPE_")),
             }
         };
         let columns: Vec<String> = row.columns_ref().iter().enumerate().map(describe).collect();
         let (columns, wanted) = (columns.join(", "), std::any::type_name::<T>());
         let text = format!("a row of ({columns}) cannot be read as `{wanted}`");
-        Self::plain(ErrorKind::Conversion, text)
+        pool_sql::Error::new(ErrorKind::Conversion, text).into()
     }
 
-    pub(crate) fn already_in_transaction() -> Self {
-        let text = "a transaction is already open, and another would commit it: use `savepoint`";
-        Self::plain(ErrorKind::Refused, text)
-    }
-
-    /// Marks an error that came before the statement was sent.
-    pub(crate) fn unsent(self) -> Self {
-        let never_ran = self.is_disconnect();
-        Self(self.0.with_never_ran(never_ran))
-    }
-
-    /// One host's verdict on the login is enough, as the others are its copies.
-    pub(crate) fn is_permanent(&self) -> bool {
-        matches!(self.downcast_ref(), Some(Cause::Connect(all)) if all.iter().any(|(_, error)| error.is_permanent()))
-    }
-
-    pub(crate) fn is_disconnect(&self) -> bool {
-        // A shutdown, a killed session on MariaDB and on MySQL, and `wait_timeout`.
-        self.kind() == ErrorKind::Connection
-            || matches!(self.code(), Some(1053 | 1927 | 3169 | 4031))
-    }
-
-    /// Whether the server as a whole refuses writes. A read-only transaction has another code.
-    pub(crate) fn is_demotion(&self) -> bool {
-        match (self.downcast_ref(), self.as_db_error()) {
-            (Some(Cause::Fault(fault)), _) => *fault == Fault::ReadOnlyChanged,
-            // 1290 is for any option that forbids a statement, and names it in every language.
-            (
-                _,
-                Some(ServerError {
-                    code: 1290,
-                    message,
-                    ..
-                }),
-            ) => message.contains("read-only"),
-            _ => self.code() == Some(1836),
-        }
-    }
-
-    /// Whether this, where it ended a transaction, did so by rolling it back.
-    pub(crate) fn is_rollback(&self) -> bool {
-        // A changed snapshot, a failed commit, a lock timeout and a full lock table.
-        let is_listed = |code| matches!(code, 1020 | 1180 | 1205 | 1206);
-        (self.as_db_error())
-            .is_some_and(|error| error.state.starts_with("40") || is_listed(error.code))
-    }
-
-    fn plain(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self(pool_sql::Error::new(kind, text.into()))
+    pub(crate) fn over_budget(error: &OverBudget) -> Self {
+        let text = format!("{error} (a MySQL pool counts one more than its size, for `KILL`)");
+        pool_sql::Error::new(ErrorKind::Refused, text).into()
     }
 }
 
-impl Cause {
+impl ServerError {
+    /// Whether the server closes the connection after this error.
+    pub(crate) fn ends_session(&self) -> bool {
+        // A shutdown, an oversized request, and a killed session on MariaDB and on MySQL.
+        matches!(self.code, 1053 | 1153 | 1927 | 3169 | IDLE_TIMEOUT)
+    }
+
+    /// Whether the server as a whole refuses writes. A read-only transaction has another code.
+    pub(crate) fn is_server_read_only(&self) -> bool {
+        // 1290 is for any option that forbids a statement, and names it in every language.
+        self.code == 1836 || (self.code == 1290 && self.message.contains("read-only"))
+    }
+
+    /// Whether the transaction lost to another, and may succeed if it is run again.
+    pub(crate) fn is_conflict(&self) -> bool {
+        // A row that changed since the snapshot, a deadlock, and a conflict in group replication.
+        matches!(self.code, 1020 | 1213 | 3101)
+    }
+
+    /// Whether the server may roll back the whole transaction at this error.
+    pub(crate) fn may_roll_back(&self) -> bool {
+        // A failed commit, a lock timeout and a full lock table.
+        self.is_conflict()
+            || self.state.starts_with("40")
+            || matches!(self.code, 1180 | 1205 | 1206)
+    }
+}
+
+/// Why a request, a login or a reset failed.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The server refused a request. Every other failure ends the connection.
+    Server(ServerError),
+    Protocol(ProtocolError),
+    Net(pool_net::Error),
+    Broken,
+    Abandoned,
+    NotRestored,
+    ReadOnly,
+    ReadOnlyChanged,
+    Mispredicted,
+    ParametersChanged,
+}
+
+impl Failure {
     fn as_db_error(&self) -> Option<&ServerError> {
         match self {
-            Cause::Driver(mysql_async::Error::Server(error)) => Some(error),
-            Cause::Connect(failures) => failures.iter().find_map(|(_, error)| match error {
-                DialError::Driver(mysql_async::Error::Server(error)) => Some(error),
-                _ => None,
-            }),
+            Self::Server(error) | Self::Protocol(ProtocolError::Server(error)) => Some(error),
             _ => None,
         }
     }
 }
 
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl LoginError for Failure {
+    fn as_net_error(&self) -> Option<&pool_net::Error> {
         match self {
-            Cause::Driver(error) => Plainly(error).fmt(f),
-            Cause::Connect(failures) => {
-                let each = failures.iter().map(|(host, why)| format!("{host}: {why}"));
-                f.write_str(&each.collect::<Vec<String>>().join("; "))
-            }
-            Cause::Provider(error) => write!(f, "the password provider failed: {error}"),
-            Cause::Fault(fault) => f.write_str(match fault {
-                Fault::Unusable => "an earlier call broke this connection, or left it halfway",
-                Fault::Abandoned => "the borrower left a query running",
-                Fault::CannotReset => "the server is too old to reset a session",
-                Fault::NotRestored => "the session's user, role or database cannot be restored",
-                Fault::OutOfStep => "the replies are out of step with the requests",
-                Fault::ReadOnlyChanged => "the server's `read_only` has changed",
-            }),
+            Self::Net(error) => Some(error),
+            _ => None,
         }
+    }
+
+    fn is_permanent(&self) -> bool {
+        match self {
+            // Under TLS 1.3, the server rejects a client certificate only after the handshake.
+            Self::Net(pool_net::Error::Io(error)) => is_tls_refusal(error),
+            Self::Net(error) => error.is_permanent(),
+            Self::Protocol(ProtocolError::Unsupported(_)) => true,
+            _ => self
+                .as_db_error()
+                .is_some_and(|error| PERMANENT.contains(&error.code)),
+        }
+    }
+
+    fn is_wrong_kind(&self) -> bool {
+        matches!(self, Self::ReadOnly)
     }
 }
 
-impl std::error::Error for Cause {}
-
-impl From<Cause> for Error {
-    fn from(cause: Cause) -> Self {
-        let kind = match &cause {
-            Cause::Driver(mysql_async::Error::Server(_)) => ErrorKind::Server,
-            Cause::Driver(mysql_async::Error::Io(_)) => ErrorKind::Connection,
-            Cause::Driver(_) => ErrorKind::Driver,
-            Cause::Connect(_) | Cause::Provider(_) | Cause::Fault(_) => ErrorKind::Connection,
-        };
-        let code = cause.as_db_error().map(|error| error.code);
-        let error = pool_sql::Error::new(kind, cause);
-        Self(match code {
-            Some(code) => error.with_code(code),
-            None => error,
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Server(error) => return error.fmt(f),
+            Self::Protocol(error) => return error.fmt(f),
+            Self::Net(error) => return error.fmt(f),
+            Self::Broken => "this connection was lost in an earlier call",
+            Self::Abandoned => "the borrower left a statement running",
+            Self::NotRestored => "the session's user or database cannot be restored",
+            Self::ReadOnly => "the server is read-only",
+            Self::ReadOnlyChanged => "the server's `read_only` has changed",
+            Self::Mispredicted => "the server gave a statement an unexpected id, so it did not run",
+            Self::ParametersChanged => {
+                "the server found another number of parameters in this statement than before, and \
+                 may have run it with wrong values"
+            }
         })
     }
 }
 
-impl From<mysql_async::Error> for Error {
-    fn from(error: mysql_async::Error) -> Self {
-        Cause::Driver(error).into()
+impl std::error::Error for Failure {}
+
+impl From<ProtocolError> for Failure {
+    fn from(error: ProtocolError) -> Self {
+        Self::Protocol(error)
     }
 }
 
-impl From<Fault> for Error {
-    fn from(fault: Fault) -> Self {
-        Cause::Fault(fault).into()
+impl From<pool_net::Error> for Failure {
+    fn from(error: pool_net::Error) -> Self {
+        Self::Net(error)
     }
 }
 
-impl From<OverBudget> for Error {
-    fn from(error: OverBudget) -> Self {
-        let text = format!("{error} (a MySQL pool counts one more than its size, for `KILL`)");
-        Self::plain(ErrorKind::Refused, text)
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Net(error.into())
     }
 }
 
-/// The driver's error without the layers that repeat it.
-pub(crate) struct Plainly<'a>(pub &'a mysql_async::Error);
-
-impl<'a> Plainly<'a> {
-    fn innermost(&self) -> &'a (dyn std::error::Error + 'static) {
-        match self.0 {
-            mysql_async::Error::Server(error) => error,
-            mysql_async::Error::Driver(error) => error,
-            mysql_async::Error::Io(IoError::Io(error)) => error,
-            other => other,
-        }
+impl From<Failure> for pool_sql::Error {
+    fn from(failure: Failure) -> Self {
+        let code = failure.as_db_error().map(|error| error.code);
+        let kind = match failure {
+            Failure::Server(_) => ErrorKind::Server,
+            _ => ErrorKind::Connection,
+        };
+        let error = Self::new(kind, failure).with_never_ran(code == Some(IDLE_TIMEOUT));
+        code.into_iter().fold(error, Self::with_code)
     }
 }
 
-impl fmt::Display for Plainly<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self.innermost(), f)
+impl From<TooLarge> for pool_sql::Error {
+    fn from(error: TooLarge) -> Self {
+        Self::new(ErrorKind::Refused, error.to_string())
     }
 }

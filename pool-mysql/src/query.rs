@@ -1,13 +1,14 @@
 //! Statements, on a pool, a loan or a transaction alike.
 
-use mysql_async::prelude::FromRow;
-use mysql_async::{FromRowError, Params, Row};
 use pool_core::adapter::ServerLimits;
+use pool_core::{Lend, Lender};
 use pool_sql::{Source, Transact};
 
-use crate::session::{LIMITS, limits};
 use crate::target::{self, Target};
-use crate::{Blocking, Connection, Error};
+use crate::{Blocking, Connection, Error, FromRow, Params, Row};
+
+/// The rows of a statement, as a stream.
+pub type Rows<'a, T> = pool_sql::Incoming<'a, Connection, T>;
 
 /// All that a statement gave.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,14 +53,14 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: impl Into<Params>,
     ) -> impl Future<Output = Result<Outcome<T>, Error>> + Send {
-        target::run(Target::of(self), sql, params.into())
+        target::run(Target::of(self), sql, params.into(), true)
     }
 
     /// Runs statements separated by `;`, up to the first that fails, and drops their rows. They
     /// are not prepared, so never build the text from input.
     #[track_caller]
     fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
-        target::batch(Target::of(self), sql)
+        target::script(Target::of(self), sql)
     }
 
     /// Gives all the rows.
@@ -108,8 +109,37 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: impl Into<Params>,
     ) -> impl Future<Output = Result<u64, Error>> + Send {
-        let outcome = self.run::<Unread>(sql, params);
+        let outcome = target::run::<Row>(Target::of(self), sql, params.into(), false);
         async { Ok(outcome.await?.rows_affected) }
+    }
+
+    /// Runs one statement once for each set of parameters, on one connection, and gives the total
+    /// number of rows that it changed. Each set takes a round trip.
+    ///
+    /// It stops at the first error. The sets before that stay in effect, so use a transaction if
+    /// you need all or none.
+    #[track_caller]
+    fn execute_many(
+        &self,
+        sql: &str,
+        sets: impl IntoIterator<Item: Into<Params>>,
+    ) -> impl Future<Output = Result<u64, Error>> + Send {
+        target::run_many(
+            Target::of(self),
+            sql,
+            sets.into_iter().map(Into::into).collect(),
+        )
+    }
+
+    /// Gives the rows as they arrive, so that they need not all be in memory. Until the stream ends
+    /// or is dropped, its connection refuses other calls.
+    #[track_caller]
+    fn query_stream<'a, T: FromRow + Send + 'static>(
+        &'a self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Rows<'a, T>, Error>> + Send {
+        target::rows(Target::of(self), sql, params.into())
     }
 
     /// Gives the first `AUTO_INCREMENT` value that the statement made. A later
@@ -120,7 +150,7 @@ pub trait Query: Transact<Resource = Connection> {
         sql: &str,
         params: impl Into<Params>,
     ) -> impl Future<Output = Result<Option<u64>, Error>> + Send {
-        let outcome = self.run::<Unread>(sql, params);
+        let outcome = target::run::<Row>(Target::of(self), sql, params.into(), false);
         async { Ok(outcome.await?.last_insert_id) }
     }
 
@@ -129,11 +159,17 @@ pub trait Query: Transact<Resource = Connection> {
     fn server_limits(&self) -> impl Future<Output = Result<ServerLimits, Error>> + Send {
         const USED: &str = "SHOW GLOBAL STATUS LIKE 'Threads_connected'";
         async {
-            let (all, own) = self.query_one(&format!("SELECT {LIMITS}"), ()).await?;
+            // MariaDB's reset hides the user's own limit, so that is the one seen at the login.
+            let limits = Target::of(self).run("", |held| async move {
+                Ok((held.lock().await.limits_at_login(), None))
+            });
+            let at_login = limits.await?;
+            let max_connections = self.query_one("SELECT @@max_connections", ()).await?;
             let (_, used): (String, usize) = self.query_one(USED, ()).await?;
             Ok(ServerLimits {
+                max_connections,
                 used,
-                ..limits(all, own)
+                ..at_login
             })
         }
     }
@@ -146,11 +182,24 @@ pub trait Query: Transact<Resource = Connection> {
 
 impl<S: Source<Resource = Connection> + Send + Sync + ?Sized> Query for S {}
 
-/// A row that nobody asked for.
-struct Unread;
+/// What only a pool can do.
+pub trait MySqlPool {
+    /// Like [`Query::query_stream`], but the stream owns its loan and borrows nothing. So it can be
+    /// the body of an HTTP response.
+    #[track_caller]
+    fn query_stream_owned<T: FromRow + Send + 'static>(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Rows<'static, T>, Error>> + Send;
+}
 
-impl FromRow for Unread {
-    fn from_row_opt(_: Row) -> Result<Self, FromRowError> {
-        Ok(Self)
+impl<C: Lend<Resource = Connection>> MySqlPool for Lender<C> {
+    fn query_stream_owned<T: FromRow + Send + 'static>(
+        &self,
+        sql: &str,
+        params: impl Into<Params>,
+    ) -> impl Future<Output = Result<Rows<'static, T>, Error>> + Send {
+        target::rows(Target::pool(self), sql, params.into())
     }
 }

@@ -1,47 +1,130 @@
-//! The two kinds of call, on a pool or on one connection.
-//!
-//! The driver cannot tell that an idle connection has died. So each call on a pool opens with a
-//! request that changes nothing, and if that finds the connection lost, borrows another. The
-//! statement itself is sent only once.
+//! The kinds of call, on a pool or on one connection.
 
-use std::mem;
+use futures_util::stream;
+use pool_sql::{Held, Incoming};
 
-use mysql_async::Params;
-use mysql_async::prelude::FromRow;
-use parking_lot::Mutex;
+use crate::session::{Cursor, Session};
+use crate::sql::{Outline, Template};
+use crate::{Connection, Error, FromRow, Outcome, Params, Rows};
 
-use crate::{Connection, Error, Outcome};
+pub(crate) type Target<'p, 'a> = pool_sql::Target<'p, 'a, Connection>;
 
-pub(crate) type Target<'a> = pool_sql::Target<'a, 'a, Connection>;
-type Held<'a> = pool_sql::Held<'a, Connection>;
-
-pub(crate) async fn run<'a, T: FromRow + Send + 'static>(
-    target: Target<'a>,
+/// Runs one statement. If `keeps_rows` is false, its rows are only counted.
+pub(crate) async fn run<'a, T: FromRow + Send>(
+    target: Target<'_, 'a>,
     sql: &str,
     params: Params,
+    keeps_rows: bool,
 ) -> Result<Outcome<T>, Error> {
-    let unsent = &Mutex::new(params);
-    let call = |held: Held<'a>| async move {
+    let (template, outline) = (&Template::new(sql, &params), Outline::of(sql));
+    let values = &template.values(params)?;
+    let work = |held: Held<'a, Connection>| async move {
         let mut session = held.lock().await;
-        session.enter(held.scope()).await.map_err(Error::unsent)?;
-        let statement = session.prepare(sql).await.map_err(Error::unsent)?;
-        let params = mem::replace(&mut *unsent.lock(), Params::Empty);
-        let outcome: Outcome<T> = session.execute(sql, statement, params).await?;
-        let rows = outcome.rows_affected.max(outcome.rows.len() as u64);
-        Ok((outcome, Some(rows)))
+        let start = session.start_statement(&template.sql, outline, values, held.is_loan());
+        let mut cursor = start.await?;
+        // A row that does not fit is reported at the end, so that the connection is left idle.
+        let mut rows = Ok(Vec::new());
+        while session.advance(&mut cursor).await? {
+            if keeps_rows && let Ok(kept) = &mut rows {
+                match decode(&mut session) {
+                    Ok(row) => kept.push(row),
+                    Err(error) => rows = Err(error),
+                }
+            }
+        }
+        let outcome = Outcome {
+            rows: rows?,
+            rows_affected: cursor.rows_affected(sql),
+            last_insert_id: cursor.last_insert_id(),
+        };
+        let count = cursor.rows.max(outcome.rows_affected);
+        Ok((outcome, Some(count)))
     };
-    target.writing().run(sql, call).await
+    described(target, outline).run(sql, work).await
 }
 
-pub(crate) async fn batch<'a>(target: Target<'a>, sql: &str) -> Result<(), Error> {
-    let call = |held: Held<'a>| async move {
+/// Runs one statement for each set of parameters, and adds up the rows that it changed.
+pub(crate) async fn run_many<'a>(
+    target: Target<'_, 'a>,
+    sql: &str,
+    sets: Vec<Params>,
+) -> Result<u64, Error> {
+    let Some(first) = sets.first() else {
+        return Ok(0);
+    };
+    let (template, outline) = (&Template::new(sql, first), Outline::of(sql));
+    let sets = sets.into_iter().map(|params| template.values(params));
+    let sets = &sets.collect::<Result<Vec<_>, _>>()?;
+    let work = |held: Held<'a, Connection>| async move {
         let mut session = held.lock().await;
-        session.enter(held.scope()).await.map_err(Error::unsent)?;
-        if held.is_loan() {
-            session.ping().await.map_err(Error::unsent)?;
+        let mut total = 0;
+        for (index, values) in sets.iter().enumerate() {
+            let ends_loan = held.is_loan() && index + 1 == sets.len();
+            let run = async {
+                let mut cursor = session
+                    .start_statement(&template.sql, outline, values, ends_loan)
+                    .await?;
+                while session.advance(&mut cursor).await? {}
+                Ok(cursor.rows_affected(sql))
+            };
+            // Once one set has run, the call must not be made again on another connection.
+            total += run.await.map_err(|error: pool_sql::Error| match index {
+                0 => error,
+                _ => error.with_never_ran(false),
+            })?;
         }
-        session.batch(sql).await?;
+        Ok((total, Some(total)))
+    };
+    described(target, outline).run(sql, work).await
+}
+
+pub(crate) async fn script<'a>(target: Target<'_, 'a>, sql: &str) -> Result<(), Error> {
+    let outline = Outline::of(sql);
+    let work = |held: Held<'a, Connection>| async move {
+        let mut session = held.lock().await;
+        let mut cursor = session.start_script(sql, outline, held.is_loan()).await?;
+        while session.advance(&mut cursor).await? {}
         Ok(((), None))
     };
-    target.writing().run(sql, call).await
+    described(target, outline).run(sql, work).await
+}
+
+pub(crate) async fn rows<'a, T: FromRow + Send + 'a>(
+    target: Target<'_, 'a>,
+    sql: &str,
+    params: Params,
+) -> Result<Rows<'a, T>, Error> {
+    let (template, outline) = (&Template::new(sql, &params), Outline::of(sql));
+    let values = &template.values(params)?;
+    let work = |held: Held<'a, Connection>| async move {
+        let mut session = held.lock().await;
+        let start = session.start_statement(&template.sql, outline, values, held.is_loan());
+        let cursor = start.await?;
+        drop(session);
+        Ok((held, cursor))
+    };
+    let (start, call) = described(target, outline).open(sql, work).await?;
+    let next = |(held, mut cursor): (Held<'a, Connection>, Cursor)| async move {
+        let mut session = held.lock().await;
+        if !session.advance(&mut cursor).await? {
+            return Ok(None);
+        }
+        let row = decode(&mut session)?;
+        drop(session);
+        Ok(Some((row, (held, cursor))))
+    };
+    Ok(Incoming::new(stream::try_unfold(start, next), call))
+}
+
+/// Tells the SQL layer whether the call may write.
+fn described<'p, 'a>(target: Target<'p, 'a>, outline: Outline) -> Target<'p, 'a> {
+    if outline.may_write {
+        target.writing()
+    } else {
+        target
+    }
+}
+
+fn decode<T: FromRow>(session: &mut Session) -> Result<T, Error> {
+    T::from_row_opt(session.row()?).map_err(|refused| Error::conversion::<T>(&refused.0))
 }

@@ -6,16 +6,22 @@ mod url;
 pub use tls::SslMode;
 
 use std::fmt;
+use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use mysql_async::Opts;
 use pool_core::BoxError;
 use pool_core::adapter::{Password, Secret};
+use pool_net::{Endpoint, Host, TcpOptions, TlsFile};
 
 use crate::dial::Dialer;
 
 const DEFAULT_PORT: u16 = 3306;
+const DEFAULT_STATEMENT_CACHE: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+/// The values that `max_allowed_packet` can have.
+pub(crate) const PACKET_LIMITS: RangeInclusive<usize> = 1024..=1 << 30;
 
 /// The connector for MySQL and MariaDB. Parse it from a URL, set its parts one by one, or both.
 ///
@@ -30,64 +36,60 @@ const DEFAULT_PORT: u16 = 3306;
 #[must_use]
 pub struct MySql {
     /// Never empty.
-    pub(crate) hosts: Vec<Address>,
+    pub(crate) hosts: Vec<Host>,
     pub(crate) user: String,
     pub(crate) password: Password,
     pub(crate) database: String,
     pub(crate) collation: Option<String>,
     pub(crate) time_zone: Option<String>,
     pub(crate) tls: tls::Tls,
-    /// The URL's options for the driver. It holds no address and no login.
-    pub(crate) driver: Opts,
+    pub(crate) tcp: TcpOptions,
+    pub(crate) allows_cleartext: bool,
+    pub(crate) counts_found_rows: bool,
+    /// `None` stands for the server's `max_allowed_packet`.
+    pub(crate) max_packet: Option<usize>,
+    pub(crate) statement_cache: NonZeroUsize,
     /// Set when a pool takes the connector.
     pub(crate) dialer: Option<Arc<Dialer>>,
-}
-
-#[derive(Clone)]
-pub(crate) enum Address {
-    Tcp(String, u16),
-    Socket(String),
 }
 
 impl MySql {
     /// A connector for `localhost:3306`, with no user, password or database.
     pub fn new() -> Self {
         Self {
-            hosts: vec![Address::Tcp("localhost".into(), DEFAULT_PORT)],
+            hosts: vec![tcp_host("localhost".into(), DEFAULT_PORT)],
             user: String::new(),
             password: Password::fixed(""),
             database: String::new(),
             collation: None,
             time_zone: None,
             tls: tls::Tls::default(),
-            driver: Opts::default(),
+            tcp: TcpOptions::default(),
+            allows_cleartext: false,
+            counts_found_rows: false,
+            max_packet: None,
+            statement_cache: DEFAULT_STATEMENT_CACHE,
             dialer: None,
         }
     }
 
     /// Connects to this one name or IP address, on the port set so far.
     pub fn host(self, host: impl Into<String>) -> Self {
-        let port = match self.hosts[0] {
-            Address::Tcp(_, port) => port,
-            Address::Socket(_) => DEFAULT_PORT,
-        };
-        let hosts = vec![Address::Tcp(host.into().trim().into(), port)];
+        let hosts = vec![tcp_host(host.into().trim().into(), self.hosts[0].port)];
         Self { hosts, ..self }
     }
 
     /// Sets the port of every host.
     pub fn port(mut self, port: u16) -> Self {
         for host in &mut self.hosts {
-            if let Address::Tcp(_, old) = host {
-                *old = port;
-            }
+            host.port = port;
         }
         self
     }
 
     /// Connects to this Unix socket, in place of any host.
     pub fn socket(self, path: impl Into<String>) -> Self {
-        let hosts = vec![Address::Socket(path.into())];
+        let hosts = vec![unix_host(path.into())];
         Self { hosts, ..self }
     }
 
@@ -144,19 +146,36 @@ impl MySql {
     /// Trusts only the authorities in this PEM file. Unless TLS is disabled, the mode is then at
     /// least [`SslMode::VerifyCa`].
     pub fn ssl_ca(mut self, path: impl Into<PathBuf>) -> Self {
-        self.tls.authority = Some(path.into());
+        self.tls.authority = Some(TlsFile::Named(path.into()));
         self
     }
 
     /// Presents the client certificate in these PEM files.
     pub fn ssl_cert(mut self, certificate: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        self.tls.certificate = Some(certificate.into());
-        self.tls.key = Some(key.into());
+        self.tls.certificate = Some(TlsFile::Named(certificate.into()));
+        self.tls.key = Some(TlsFile::Named(key.into()));
+        self
+    }
+
+    /// Like [`ssl_ca`](Self::ssl_ca), with the PEM text in place of a file.
+    pub fn root_certificates_pem(mut self, pem: impl AsRef<[u8]>) -> Self {
+        self.tls.authority = Some(TlsFile::Memory(pem.as_ref().into()));
+        self
+    }
+
+    /// Like [`ssl_cert`](Self::ssl_cert), with the PEM texts in place of files.
+    pub fn client_certificate_pem(
+        mut self,
+        certificate: impl AsRef<[u8]>,
+        key: impl AsRef<[u8]>,
+    ) -> Self {
+        self.tls.certificate = Some(TlsFile::Memory(certificate.as_ref().into()));
+        self.tls.key = Some(TlsFile::Memory(key.as_ref().into()));
         self
     }
 
     pub(crate) fn addresses(&self) -> String {
-        let hosts: Vec<String> = self.hosts.iter().map(Address::to_string).collect();
+        let hosts: Vec<String> = self.hosts.iter().map(Host::to_string).collect();
         hosts.join(",")
     }
 }
@@ -179,12 +198,17 @@ impl fmt::Debug for MySql {
     }
 }
 
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(name, port) if name.contains(':') => write!(f, "[{name}]:{port}"),
-            Self::Tcp(name, port) => write!(f, "{name}:{port}"),
-            Self::Socket(path) => f.write_str(path),
-        }
+fn tcp_host(name: String, port: u16) -> Host {
+    let endpoint = Endpoint::Network {
+        name,
+        address: None,
+    };
+    Host { endpoint, port }
+}
+
+fn unix_host(path: String) -> Host {
+    Host {
+        endpoint: Endpoint::Unix(path.into()),
+        port: DEFAULT_PORT,
     }
 }

@@ -1,13 +1,15 @@
 //! TLS, in the words of the `mysql` client.
 
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
-use mysql_async::{ClientIdentity, SslOpts};
 use pool_core::ConfigError;
+use pool_net::{Pem, Socket, TlsFile, TlsSettings};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::ALL_VERSIONS;
 
 use super::url::fold;
-use crate::dial::DialError;
 
 /// Whether to use TLS, and what to check. A Unix socket never uses it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +20,7 @@ pub enum SslMode {
     Preferred,
     /// TLS, with any certificate.
     Required,
-    /// TLS, with a certificate from the authority in `ssl-ca`, for any DNS name.
+    /// TLS, with a certificate from the authority in `ssl-ca`, whatever host it names.
     VerifyCa,
     /// TLS, with a certificate for the host, from the authority in `ssl-ca` or else a public one.
     VerifyIdentity,
@@ -41,12 +43,12 @@ impl FromStr for SslMode {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tls {
     pub mode: Option<SslMode>,
-    pub authority: Option<PathBuf>,
-    pub certificate: Option<PathBuf>,
-    pub key: Option<PathBuf>,
+    pub authority: Option<TlsFile>,
+    pub certificate: Option<TlsFile>,
+    pub key: Option<TlsFile>,
 }
 
 impl Tls {
@@ -60,7 +62,10 @@ impl Tls {
 
     pub fn check(&self) -> Result<(), ConfigError> {
         if self.certificate.is_some() != self.key.is_some() {
-            return Err(ConfigError::new("`ssl-cert` and `ssl-key` need each other"));
+            return Err(ConfigError::new(
+                "`ssl-cert` and `ssl-key` need each other; for an authority's certificate, which Prisma \
+                 calls `sslcert`, use `ssl-ca`",
+            ));
         }
         if self.mode() == SslMode::VerifyCa && self.authority.is_none() {
             return Err(ConfigError::new(
@@ -70,33 +75,25 @@ impl Tls {
         Ok(())
     }
 
-    /// The driver's options for one connect. The files are read each time, as they get renewed.
-    pub async fn load(&self) -> Result<SslOpts, DialError> {
-        // The driver takes rustls's process-wide provider, and rustls panics if there is none and
-        // the build has two. One that the program has installed stays.
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but needs no CMake"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-
-        let verifies = matches!(self.mode(), SslMode::VerifyCa | SslMode::VerifyIdentity);
-        let mut options = SslOpts::default().with_danger_accept_invalid_certs(!verifies);
-        if let Some(authority) = &self.authority {
-            options = options
-                .with_root_certs(vec![read(authority).await?.into()])
-                .with_disable_built_in_roots(true);
-        }
-        if let (Some(certificate), Some(key)) = (&self.certificate, &self.key) {
-            let (certificate, key) = (read(certificate).await?, read(key).await?);
-            let identity = ClientIdentity::new(certificate.into(), key.into());
-            options = options.with_client_identity(Some(identity));
-        }
-        Ok(options)
+    /// Starts TLS with the host called `name`. The files are read each time, as they get renewed.
+    pub async fn handshake(
+        &self,
+        socket: Socket,
+        name: &str,
+    ) -> Result<TlsStream<Socket>, pool_net::Error> {
+        let none = TlsFile::NONE;
+        let settings = TlsSettings {
+            roots: Pem("ssl-ca", self.authority.as_ref().unwrap_or(&none)),
+            missing_roots: None,
+            check_name: self.mode() == SslMode::VerifyIdentity,
+            revocations: Pem("ssl-crl", &none),
+            certificate: Pem("ssl-cert", self.certificate.as_ref().unwrap_or(&none)),
+            key: Pem("ssl-key", self.key.as_ref().unwrap_or(&none)),
+            versions: ALL_VERSIONS,
+        };
+        let connector = TlsConnector::from(Arc::new(settings.load().await?));
+        let invalid = |_| pool_net::Error::Misconfigured("TLS cannot use this host name".into());
+        let handshake = connector.connect(name.to_owned().try_into().map_err(invalid)?, socket);
+        handshake.await.map_err(pool_net::Error::Handshake)
     }
-}
-
-async fn read(path: &Path) -> Result<Vec<u8>, DialError> {
-    let contents = tokio::fs::read(path).await;
-    contents.map_err(|error| DialError::File(path.to_owned(), error))
 }

@@ -4,28 +4,23 @@
 //! Only the keys and values after a well-formed authority are safe to name.
 
 use std::str::FromStr;
+use std::time::Duration;
 
-use mysql_async::Opts;
 use percent_encoding::percent_decode_str;
 use pool_core::ConfigError;
-use pool_core::adapter::refuse_pool_option;
+use pool_core::adapter::{refuse_pool_option, unquote};
+use pool_net::{Host, TlsFile};
 
-use super::{Address, DEFAULT_PORT, MySql, SslMode};
+use super::{DEFAULT_PORT, MySql, PACKET_LIMITS, SslMode, tcp_host, unix_host};
 
 const MAX_LENGTH: usize = 16 * 1024;
 
-/// The keys that mysql_async reads, spelled its way.
-const DRIVER_KEYS: &[&str] = &[
-    "client_found_rows",
-    "compression",
-    "enable_cleartext_plugin",
-    "max_allowed_packet",
-    "stmt_cache_size",
-    "tcp_keepalive",
-    "tcp_nodelay",
-];
+const OPTIONS: &str = "charset, client_found_rows, collation, enable_cleartext_plugin, \
+    max_allowed_packet, socket, ssl-ca, ssl-cert, ssl-key, ssl-mode, stmt_cache_size, \
+    tcp_keepalive, tcp_nodelay, time_zone";
 
-const OUR_KEYS: &str = "charset, collation, socket, ssl-ca, ssl-cert, ssl-key, ssl-mode, time_zone";
+/// What Vitess lets a database's name end with, to choose a kind of server.
+const VITESS_TARGETS: &[&str] = &["@primary", "@replica", "@rdonly"];
 
 impl FromStr for MySql {
     type Err = ConfigError;
@@ -34,23 +29,32 @@ impl FromStr for MySql {
         if text.len() > MAX_LENGTH {
             return Err(invalid("is longer than 16 KiB"));
         }
-        let text = text.trim();
+        let text = unquote(text);
         if text.contains(char::is_control) {
             return Err(invalid("has a line break or another control character"));
         }
-        let is_ours = |scheme: &str| matches!(&*scheme.to_ascii_lowercase(), "mysql" | "mariadb");
-        let Some((_, rest)) = text.split_once("://").filter(|(scheme, _)| is_ours(scheme)) else {
+        let Some((_, rest)) = text
+            .split_once("://")
+            .filter(|(scheme, _)| is_mysql(scheme))
+        else {
             return Err(invalid("must start with `mysql://` or `mariadb://`"));
         };
         let (authority, rest) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
         let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
-        if rest.contains(['@', '#']) || hosts.contains('#') {
+        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let name = VITESS_TARGETS
+            .iter()
+            .find_map(|target| path.strip_suffix(target));
+        let name = name.filter(|_| !login.is_empty()).unwrap_or(path);
+        if [name, query, hosts]
+            .iter()
+            .any(|part| part.contains(['@', '#']))
+        {
             return Err(invalid(
                 "is ambiguous: inside a password or a value, write `/` as %2F, `?` as %3F, `@` as \
                  %40 and `#` as %23",
             ));
         }
-        let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
 
         let mut mysql = Self::new();
         mysql.hosts = (hosts.split(',').map(parse_address)).collect::<Result<_, _>>()?;
@@ -65,9 +69,8 @@ impl FromStr for MySql {
 
 impl MySql {
     fn read_query(mut self, query: &str) -> Result<Self, ConfigError> {
-        let mut for_driver = String::from("mysql://unused/?");
-        let mut switches = DriverTls::default();
-        let mut follows_password = false;
+        let mut switches = TlsSwitches::default();
+        let (mut modes, mut wants_tls, mut follows_password) = (Vec::new(), false, false);
         for pair in query.split('&').filter(|pair| !pair.trim().is_empty()) {
             let (key, raw) = pair.split_once('=').unwrap_or((pair, ""));
             let (key, raw) = (key.trim(), raw.trim());
@@ -77,24 +80,52 @@ impl MySql {
                 "false" | "0" => Ok(false),
                 _ => Err(invalid(&format!("must set `{key}` to true or false"))),
             };
+            let not_a_number = |_| invalid(&format!("must set `{key}` to a whole number"));
             match &*folded {
                 "user" => self = self.user(value),
                 "password" => (self, follows_password) = (self.password(value), true),
-                "socket" => self = self.socket(value),
+                "socket" => {
+                    let bare = value
+                        .strip_prefix('(')
+                        .and_then(|path| path.strip_suffix(')'));
+                    self = self.socket(bare.unwrap_or(&value));
+                }
                 "collation" => self = self.collation(value),
                 "timezone" => self = self.time_zone(value),
                 "charset" if value.eq_ignore_ascii_case("utf8mb4") => {}
                 "charset" => return Err(invalid("can only set `charset` to utf8mb4")),
-                "sslmode" => self = self.ssl_mode(value.parse()?),
+                "sslmode" => modes.push(value.parse()?),
                 "sslca" => self = self.ssl_ca(value),
-                "sslcert" => self.tls.certificate = Some(value.into()),
-                "sslkey" => self.tls.key = Some(value.into()),
-                "sslaccept" if value.eq_ignore_ascii_case("strict") => {
-                    switches.required = Some(true)
-                }
+                "sslcert" => self.tls.certificate = Some(TlsFile::Named(value.into())),
+                "sslkey" => self.tls.key = Some(TlsFile::Named(value.into())),
+                "ssl" | "tls" | "sslaccept" => modes.push(other_tools_mode(key, &value)?),
+                "usessl" if flag()? => wants_tls = true,
+                "usessl" => modes.push(SslMode::Disabled),
                 "requiressl" => switches.required = Some(flag()?),
-                "verifyca" => switches.checks_authority = Some(flag()?),
+                "verifyca" | "verifyservercertificate" => switches.checks_authority = Some(flag()?),
                 "verifyidentity" => switches.checks_name = Some(flag()?),
+                "clientfoundrows" => self.counts_found_rows = flag()?,
+                "enablecleartextplugin" => self.allows_cleartext = flag()?,
+                "tcpnodelay" => self.tcp.nodelay = flag()?,
+                "tcpkeepalive" => {
+                    // The system counts in whole seconds, and refuses zero.
+                    let millis: u32 = value.parse().map_err(not_a_number)?;
+                    self.tcp.idle = Some(Duration::from_secs(millis.div_ceil(1000).max(1).into()));
+                }
+                "maxallowedpacket" => {
+                    let bytes: usize = value.parse().map_err(not_a_number)?;
+                    self.max_packet =
+                        Some(bytes.clamp(*PACKET_LIMITS.start(), *PACKET_LIMITS.end()));
+                }
+                "stmtcachesize" => {
+                    let zero = |_| invalid("must set `stmt_cache_size` to at least 1");
+                    self.statement_cache = value.parse().map_err(zero)?;
+                }
+                "compression" => {
+                    return Err(invalid(
+                        "sets `compression`, which is not supported: remove it",
+                    ));
+                }
                 "prefersocket" if !flag()? => {}
                 "connecttimeout" => {
                     return Err(invalid(
@@ -103,45 +134,58 @@ impl MySql {
                 }
                 _ => {
                     refuse_pool_option(key)?;
-                    let Some(key) = DRIVER_KEYS.iter().find(|known| fold(known) == folded) else {
-                        let key = match follows_password {
-                            true => "after `password`, in which `&` is written %26".into(),
-                            false => format!("`{key}`"),
-                        };
-                        return Err(invalid(&format!(
-                            "has an unsupported option {key}; the options are {OUR_KEYS}, {}",
-                            DRIVER_KEYS.join(", ")
-                        )));
+                    let key = match follows_password {
+                        true => "after `password`, in which `&` is written %26".into(),
+                        false => format!("`{key}`"),
                     };
-                    for_driver += &format!("{key}={}&", raw.to_ascii_lowercase());
+                    return Err(invalid(&format!(
+                        "has an unsupported option {key}; the options are {OPTIONS}"
+                    )));
                 }
             }
         }
-        self.driver = Opts::from_url(&for_driver)
-            .map_err(|error| invalid(&format!("is refused by the driver: {error}")))?;
-        // Without a cache the driver never closes a statement.
-        if self.driver.stmt_cache_size() == 0 {
-            return Err(invalid("must set `stmt_cache_size` to at least 1"));
-        }
-        match (self.tls.mode, switches.mode()) {
-            (Some(one), Some(other)) if one != other => Err(invalid(
-                "has an `ssl-mode` that its other options contradict",
+        modes.extend(switches.mode());
+        modes.dedup();
+        match modes[..] {
+            [] if wants_tls => Ok(self.ssl_mode(SslMode::Required)),
+            [] => Ok(self),
+            [mode] if !(wants_tls && mode == SslMode::Disabled) => Ok(self.ssl_mode(mode)),
+            _ => Err(invalid(
+                "has TLS options that contradict each other: keep only `ssl-mode`",
             )),
-            (_, Some(mode)) => Ok(self.ssl_mode(mode)),
-            (_, None) => Ok(self),
         }
+    }
+}
+
+/// Other tools put `jdbc:` in front of the scheme, or their driver's name behind it.
+fn is_mysql(scheme: &str) -> bool {
+    let scheme = scheme.to_ascii_lowercase();
+    let name = scheme.trim_start_matches("jdbc:").split('+').next();
+    matches!(name, Some("mysql" | "mysql2" | "mariadb"))
+}
+
+/// The mode that Node's `ssl`, Go's `tls` or Prisma's `sslaccept` asks for.
+fn other_tools_mode(key: &str, value: &str) -> Result<SslMode, ConfigError> {
+    match &*fold(value).replace(['"', '\'', ' '], "") {
+        "true" | "1" | "strict" | "{}" | "{rejectunauthorized:true}" => Ok(SslMode::VerifyIdentity),
+        "skipverify" | "acceptinvalidcerts" | "{rejectunauthorized:false}" => Ok(SslMode::Required),
+        "preferred" => Ok(SslMode::Preferred),
+        "false" | "0" => Ok(SslMode::Disabled),
+        _ => Err(invalid(&format!(
+            "has a value of `{key}` that is not understood: use `ssl-mode` and `ssl-ca`"
+        ))),
     }
 }
 
 /// The mode, as mysql_async's three switches spell it.
 #[derive(Default)]
-struct DriverTls {
+struct TlsSwitches {
     required: Option<bool>,
     checks_authority: Option<bool>,
     checks_name: Option<bool>,
 }
 
-impl DriverTls {
+impl TlsSwitches {
     /// Whoever asks for a check means TLS, with or without `require_ssl`.
     fn mode(&self) -> Option<SslMode> {
         let checks = (self.checks_authority, self.checks_name);
@@ -156,7 +200,7 @@ impl DriverTls {
     }
 }
 
-fn parse_address(text: &str) -> Result<Address, ConfigError> {
+fn parse_address(text: &str) -> Result<Host, ConfigError> {
     let malformed = || invalid("has a host that is not `name`, `name:port` or `[IPv6]:port`");
     let text = text.trim();
     let (name, port) = match text.strip_prefix('[') {
@@ -174,9 +218,9 @@ fn parse_address(text: &str) -> Result<Address, ConfigError> {
     let name = decode(name)?;
     let is_plain = |letter: char| letter.is_alphanumeric() || ".-_:%".contains(letter);
     match &*name {
-        "" => Ok(Address::Tcp("localhost".into(), port)),
-        path if path.starts_with('/') => Ok(Address::Socket(name)),
-        _ if name.chars().all(is_plain) => Ok(Address::Tcp(name, port)),
+        "" => Ok(tcp_host("localhost".into(), port)),
+        path if path.starts_with('/') => Ok(unix_host(name)),
+        _ if name.chars().all(is_plain) => Ok(tcp_host(name, port)),
         _ => Err(malformed()),
     }
 }
@@ -217,7 +261,7 @@ mod tests {
     #[test]
     fn every_part_is_read_and_decoded() {
         let mysql = parse(" MariaDB://a%40b:p%2F@ss:#+@one,[::1]:7, two:9/d%20b/ \r\n");
-        let hosts: Vec<String> = mysql.hosts.iter().map(Address::to_string).collect();
+        let hosts: Vec<String> = mysql.hosts.iter().map(Host::to_string).collect();
         assert_eq!(hosts, ["one:3306", "[::1]:7", "two:9"]);
         assert_eq!((&*mysql.user, &*mysql.database), ("a@b", "d b"));
         assert_eq!(password(&mysql), "p/@ss:#+");
@@ -227,7 +271,7 @@ mod tests {
     fn options_are_read_however_they_are_spelled() {
         let mysql = parse("mysql://h?timeZone=+02:00&STMT-CACHE-SIZE=7&socket=/run/my.sock&");
         assert_eq!(mysql.time_zone.as_deref(), Some("+02:00"));
-        assert_eq!(mysql.driver.stmt_cache_size(), 7);
+        assert_eq!(mysql.statement_cache.get(), 7);
         assert_eq!(mysql.hosts[0].to_string(), "/run/my.sock");
         for (query, mode) in [
             ("ssl-mode=REQUIRED", SslMode::Required),
@@ -238,8 +282,35 @@ mod tests {
             ("verify_identity=true", SslMode::VerifyIdentity),
             ("verify_ca=true", SslMode::VerifyIdentity),
             ("require_ssl=True&verify_ca=false", SslMode::Required),
+            (
+                r#"ssl={"rejectUnauthorized":true}"#,
+                SslMode::VerifyIdentity,
+            ),
+            (
+                "ssl=%7B%22rejectUnauthorized%22:%20false%7D",
+                SslMode::Required,
+            ),
+            ("tls=true", SslMode::VerifyIdentity),
+            ("tls=skip-verify", SslMode::Required),
+            ("sslaccept=accept_invalid_certs", SslMode::Required),
+            ("useSSL=false", SslMode::Disabled),
+            ("useSSL=true", SslMode::Required),
+            ("useSSL=true&sslMode=VERIFY_CA", SslMode::VerifyCa),
         ] {
             assert_eq!(parse(&format!("mysql://h?{query}")).tls.mode, Some(mode));
+        }
+    }
+
+    #[test]
+    fn other_tools_urls_are_read_as_meant() {
+        for scheme in ["mysql2", "jdbc:mariadb", "mysql+pymysql"] {
+            let mysql = parse(&format!(
+                "\u{feff}'{scheme}://u:p@h/shop@replica?socket=(/a/b)'\n"
+            ));
+            assert_eq!(
+                (&*mysql.database, &*mysql.addresses()),
+                ("shop@replica", "/a/b")
+            );
         }
     }
 
@@ -257,6 +328,10 @@ mod tests {
             ("mysql://h?ssl-mode=on", "VERIFY_IDENTITY"),
             ("mysql://h?ssl-mode=disabled&require_ssl=1", "contradict"),
             ("mysql://h?ssl-mode=required&verify_ca=1", "contradict"),
+            ("mysql://h?useSSL=true&tls=false", "contradict"),
+            ("mysql://h?ssl=Amazon RDS", "use `ssl-mode`"),
+            ("mysql://h?tcp_keepalive=soon", "whole number"),
+            ("mysql://u:12/34@replica", "ambiguous"),
             ("mysql://h?pool_max=5", "set `max_size`"),
             ("mysql://h?connect_timeout=5", "`#[pool(..)]`"),
             ("mysql://h?stmt_cache_size=0", "at least 1"),

@@ -1,244 +1,315 @@
-//! The state that every borrower should find, and the way back to it.
+//! What we learn from a new session: facts about its server, and the state in which every borrower
+//! should find it.
 //!
-//! `COM_RESET_CONNECTION` leaves the default database and the role as they are, and on MySQL falls
-//! back to the server's character set. So a probe follows it, which reads them and echoes a nonce.
-//! The nonce proves that the reply is to this request and not to an earlier one.
-//!
-//! No loan can skip the probe for having run only queries: a stored function may change the role.
+//! A reset gives each variable its global value. That loses what the login itself had set, through
+//! `init_connect` or an account's limits. `init_connect` may write, so it is never run again.
+//! Instead we note which variables a reset changes, and set those again after each one.
 
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::fmt::Write;
 
-use mysql_async::consts::StatusFlags;
-use mysql_async::prelude::{FromValue, Queryable};
-use mysql_async::{Conn, DriverError, Row, Value};
+use mysql_common::packets::Column;
+use mysql_common::prelude::{FromRow, FromValue};
+use mysql_common::row::Row;
+use mysql_common::value::Value;
 use pool_core::ConfigError;
 use pool_core::adapter::ServerLimits;
 
-use crate::dial::INSTANCE;
-use crate::error::Fault;
-use crate::{Error, MySql};
+use crate::MySql;
+use crate::client::{Client, Purpose::Other};
+use crate::config::PACKET_LIMITS;
+use crate::dial::{Dialer, INSTANCE};
+use crate::error::Failure;
+use crate::protocol::{Greeting, ProtocolError};
 
-/// What the reset leaves as the borrower had it. The user, never NULL, keeps the other two apart.
-const IDENTITY: &str = "CURRENT_ROLE(),CURRENT_USER(),DATABASE()";
+/// Returns `read_only`, and the parts of a session's identity that we cannot always restore.
+pub(super) const PROBE: &str =
+    "SELECT @@read_only, CONCAT_WS('/', CURRENT_USER(), DATABASE()) identity LIMIT 1";
 
-/// What the reset takes from the server.
-const CHARSET: &str = "@@character_set_client,@@character_set_results,@@collation_connection";
+/// The collation that the handshake asks for.
+const HANDSHAKE_COLLATION: &str = "utf8mb4_general_ci";
 
-/// Shows a wrong character set more cheaply than its variables do. MariaDB skips it as a comment,
-/// and needs none: its reset always goes back to that of the login.
-/// A four-byte character here would make other clients' queries of MySQL's process list fail.
-const CANARY: &str = "/*!80000 ,COLLATION(''),HEX('é'),'é'*/";
-
-/// Variables are dear to read, so a reset reads them only this often, after the first time.
-const VARIABLES_PAUSE: Duration = Duration::from_secs(1);
-
-/// MySQL's reset goes back to the server's collation. Where that will do, nothing needs restoring.
-const SERVERS_COLLATION: &str = " /*!80000 , collation_connection = IF(\
-    @@global.character_set_connection = 'utf8mb4', \
-    @@global.collation_connection, @@default_collation_for_utf8mb4) */";
-
-/// SQL for the two limits that [`limits`] takes.
-pub(crate) const LIMITS: &str = "@@max_connections, @@max_user_connections";
-
-/// The statements that give a session the pool's settings.
-#[derive(Clone)]
+/// The settings that a pool gives each of its sessions.
 pub(crate) struct SessionSettings {
-    sql: String,
-    /// Whether the probe can tell that they are in force.
-    are_marked: bool,
+    collation: Option<String>,
+    /// The end of a `SET` statement, and any statements after it.
+    rest: String,
 }
 
 impl SessionSettings {
     pub fn new(config: &MySql, read_only: bool) -> Result<Self, ConfigError> {
-        let mut sql = String::from("SET NAMES utf8mb4");
-        match &config.collation {
-            Some(collation) => sql += &format!(" COLLATE {}", literal("collation", collation)?),
-            None => sql += SERVERS_COLLATION,
-        }
-        sql += ", autocommit = 1";
+        let mut rest = String::from(",autocommit=1");
         if let Some(time_zone) = &config.time_zone {
-            sql += &format!(", time_zone = {}", literal("time_zone", time_zone)?);
+            rest += &format!(",time_zone='{}'", plain("time_zone", time_zone)?);
         }
         if read_only {
-            sql += "; SET SESSION TRANSACTION READ ONLY";
+            rest += ";SET SESSION TRANSACTION READ ONLY";
         }
-        Ok(Self {
-            sql: sql + ";",
-            are_marked: !read_only && config.time_zone.is_none(),
-        })
+        let collation = config
+            .collation
+            .as_deref()
+            .map(|name| plain("collation", name));
+        let collation = collation.transpose()?.map(String::from);
+        Ok(Self { collation, rest })
     }
 }
 
-/// What a new session tells of itself.
-pub(crate) struct Login {
-    pub writable: bool,
+/// What a server says about itself.
+pub(crate) struct ServerInfo {
+    pub is_writable: bool,
     pub limits: ServerLimits,
-    /// None behind a proxy that numbers sessions its own way, where `KILL` could hit another.
+    pub(super) knows_last_prepared: bool,
+    pub(super) connection_id: u32,
+    /// `None` behind a proxy that numbers sessions in its own way, where `KILL` could hit another.
     pub(super) instance: Option<String>,
-    pub(super) baseline: Baseline,
 }
 
-impl Login {
-    /// Applies the pool's settings, and reads the outcome, in one round trip.
-    pub async fn read(conn: &mut Conn, settings: &SessionSettings) -> mysql_async::Result<Self> {
-        let sql = format!(
-            "{} SELECT CONCAT_WS('/', {IDENTITY}) identity, CONCAT_WS(',', {CHARSET}) charset, \
-             CONCAT_WS('/', {IDENTITY}{CANARY}) glance, \
-             CONCAT(@@read_only) read_only, @@innodb_read_only, VERSION(), DATABASE(), \
-             CURRENT_ROLE(), {INSTANCE} instance, CONNECTION_ID(), {LIMITS}",
-            settings.sql
-        );
-        let row = last_row(conn, sql).await?;
-        let row = row.ok_or(DriverError::ConnectionClosed)?;
-        let read_only: String = column(&row, "read_only")?;
-        let engine_read_only: String = column(&row, "@@innodb_read_only")?;
-        let is_mariadb = column::<String>(&row, "VERSION()")?.contains("MariaDB");
-        let database: Option<String> = column(&row, "DATABASE()")?;
-        let role: Option<String> = column(&row, "CURRENT_ROLE()")?;
-        let id: u64 = column(&row, "CONNECTION_ID()")?;
-
-        let role = match role {
-            Some(name) if is_mariadb => identifier(&name),
-            // MySQL gives a list that is quoted already.
-            list => list.unwrap_or_else(|| "NONE".into()),
-        };
-        let database = database.map(|name| format!("USE {};", identifier(&name)));
-        let is_off = |switch: &str| matches!(switch, "0" | "OFF");
+impl ServerInfo {
+    fn new(facts: &Row, greeting: &Greeting) -> Result<Self, Failure> {
+        let is_off = |name| column(facts, name).map(|it: String| it == "0" || it == "OFF");
+        let role_limit = usize::try_from(column::<i64>(facts, "@@max_user_connections")?);
+        let has_own_id =
+            column::<u64>(facts, "CONNECTION_ID()")? == u64::from(greeting.connection_id);
         Ok(Self {
-            writable: is_off(&read_only) && is_off(&engine_read_only),
-            limits: limits(
-                column(&row, "@@max_connections")?,
-                column(&row, "@@max_user_connections")?,
-            ),
-            instance: (id == u64::from(conn.id())).then_some(column(&row, "instance")?),
-            baseline: Baseline {
-                identity: column(&row, "identity")?,
-                charset: column(&row, "charset")?,
-                glance: column(&row, "glance")?,
-                read_variables_at: Instant::now(),
-                read_only,
-                repair: format!("SET ROLE {role};{}", database.unwrap_or_default()),
-                settings: settings.sql.clone(),
-                needs_settings: !settings.are_marked,
+            is_writable: is_off("read_only")? && is_off("engine_read_only")?,
+            // The administrator's connection is beyond `max_connections`, so none is reserved.
+            limits: ServerLimits {
+                max_connections: column(facts, "@@max_connections")?,
+                role_limit: role_limit.ok().filter(|&limit| limit > 0),
+                ..ServerLimits::default()
             },
+            knows_last_prepared: greeting.is_mariadb(),
+            connection_id: greeting.connection_id,
+            instance: has_own_id.then_some(column(facts, "instance")?),
         })
     }
 }
 
-pub(super) struct Baseline {
-    identity: String,
-    charset: String,
-    /// The identity and the canary.
-    glance: String,
-    read_only: String,
-    settings: String,
-    repair: String,
-    /// Whether to send the settings with every probe, rather than wait to find them missing.
-    needs_settings: bool,
-    /// When a reset's probe is next to read the variables.
-    read_variables_at: Instant,
+/// The state that every borrower should find.
+pub(crate) struct Baseline {
+    /// The statements that restore the variables, the role and the database.
+    pub(super) settings: String,
+    /// The answer to [`PROBE`].
+    pub(super) probe: Row,
+    /// Whether a borrower can change something that `PROBE` sees and that we cannot restore.
+    pub(super) must_probe: bool,
 }
 
 impl Baseline {
-    /// Clears the session, and proves that it is as it was at login.
-    pub async fn restore(&mut self, conn: &mut Conn) -> Result<(), Error> {
-        if !conn.reset().await? {
-            return Err(Fault::CannotReset.into());
+    /// Asks a session that has just logged in. Leaves it in need of its `settings`.
+    pub async fn read(
+        client: &mut Client,
+        greeting: &Greeting,
+        pool: &Dialer,
+    ) -> Result<(ServerInfo, Self), Failure> {
+        let (settings, resets) = (&pool.session_settings, pool.settings.reset);
+        let facts = format!(
+            "SELECT CONCAT(@@read_only) read_only, CONCAT(@@innodb_read_only) engine_read_only, \
+             VERSION(), DATABASE(), CURRENT_ROLE(), {INSTANCE} instance, CONNECTION_ID(), \
+             @@max_allowed_packet, @@init_connect, @@max_connections, @@max_user_connections LIMIT 1"
+        );
+        let collations = "SELECT @@collation_connection, @@global.collation_connection LIMIT 1";
+        for sql in [collations, "SET NAMES utf8mb4", &facts, PROBE] {
+            client.protocol.query(Other, sql);
         }
-        let settings = if self.needs_settings {
-            &self.settings
-        } else {
-            ""
+        if resets {
+            client.protocol.query(Other, "SHOW GLOBAL VARIABLES");
+            client.protocol.query(Other, "SHOW SESSION VARIABLES");
+        }
+        let (own_collation, global_collation): (String, String) = one_row(client).await?;
+        client.rows().await?;
+        let (facts, probe): (Row, Row) = (one_row(client).await?, one_row(client).await?);
+        let version: String = column(&facts, "VERSION()")?;
+        let database: Option<String> = column(&facts, "DATABASE()")?;
+        let is_mariadb = version.contains("MariaDB");
+
+        // `init_connect` may have chosen a collation. If not, MySQL's sessions get the server's.
+        let inherited = match own_collation {
+            own if own != HANDSHAKE_COLLATION => Some(own),
+            _ => (!is_mariadb).then_some(global_collation),
         };
-        let now = Instant::now();
-        let is_restored = if now < self.read_variables_at {
-            ask(conn, settings, &format!("{IDENTITY}{CANARY}")).await? == self.glance.as_bytes()
-        } else {
-            self.read_variables_at = now + VARIABLES_PAUSE;
-            self.probe(conn, settings).await?
+        let inherited = inherited.filter(|name| name.starts_with("utf8mb4_"));
+        let mut sql = String::from("SET NAMES utf8mb4");
+        if let Some(collation) = settings.collation.as_ref().or(inherited.as_ref()) {
+            sql += &format!(" COLLATE {}", identifier(collation));
+        }
+        if resets {
+            let init_connect =
+                column::<Option<Vec<u8>>>(&facts, "@@init_connect")?.unwrap_or_default();
+            sql += &lost_variables(client, &String::from_utf8_lossy(&init_connect)).await?;
+        }
+        sql += &settings.rest;
+        sql += &match column::<Option<String>>(&facts, "CURRENT_ROLE()")? {
+            Some(name) if is_mariadb => format!(";SET ROLE {}", identifier(&name)),
+            // MySQL returns a list that is quoted already.
+            list => format!(";SET ROLE {}", list.as_deref().unwrap_or("NONE")),
         };
-        if is_restored && autocommits(conn) {
-            return Ok(());
+
+        // The database comes after the role, which may be what gives access to it.
+        if let Some(database) = &database {
+            sql += &format!(";USE {}", identifier(database));
         }
-        self.needs_settings = true;
-        let repair = format!("{}{}", self.settings, self.repair);
-        match self.probe(conn, &repair).await? {
-            true => Ok(()),
-            false => Err(Fault::NotRestored.into()),
+
+        let max_packet: usize = column(&facts, "@@max_allowed_packet")?;
+        let max_packet = max_packet.clamp(*PACKET_LIMITS.start(), *PACKET_LIMITS.end());
+        client.protocol.packets.limit = pool.config.max_packet.unwrap_or(max_packet);
+        client.protocol.request_limit = max_packet.min(client.protocol.packets.limit);
+
+        // No command unsets the database, and from MariaDB 12 a session can change its user.
+        let major = version
+            .split('.')
+            .next()
+            .and_then(|major| major.parse::<u32>().ok());
+        let must_probe = database.is_none() || (is_mariadb && major >= Some(12));
+        Ok((
+            ServerInfo::new(&facts, greeting)?,
+            Self {
+                settings: sql,
+                probe,
+                must_probe,
+            },
+        ))
+    }
+}
+
+/// Reads the two lists of variables, resets the session, and checks that the reset works. Returns an
+/// assignment, with a comma in front, for each variable that it changed.
+async fn lost_variables(client: &mut Client, init_connect: &str) -> Result<String, Failure> {
+    let (global, session) = (variables(client).await?, variables(client).await?);
+    let mut names: Vec<String> = (session.iter())
+        .filter(|&(name, value)| {
+            is_restorable(name) && global.get(name).is_some_and(|it| it != value)
+        })
+        .map(|(name, _)| format!("@@session.{}", identifier(name)))
+        .chain(user_variables(init_connect))
+        .collect();
+    names.sort();
+    names.dedup();
+
+    let read_all = |client: &mut Client| {
+        for name in &names {
+            client
+                .protocol
+                .query(Other, &format!("SELECT {name} LIMIT 1"));
         }
-    }
+    };
+    read_all(client);
+    client.protocol.query(Other, "SET @pinjam_reset = 1");
+    client.protocol.reset(Other);
+    client.protocol.query(
+        Other,
+        "SET NAMES utf8mb4; SELECT @pinjam_reset IS NULL LIMIT 1",
+    );
+    read_all(client);
 
-    /// Runs `first`, and proves that replies are in step and that the server is not demoted. Tells
-    /// whether the session is as it was at login.
-    pub async fn probe(&self, conn: &mut Conn, first: &str) -> Result<bool, Error> {
-        let what = format!("@@read_only,CONCAT_WS(',',{CHARSET}),{IDENTITY}");
-        let answer = ask(conn, first, &what).await?;
-        let mut parts = answer.splitn(3, |&byte| byte == b'/');
-        let mut next_is = |expected: &str| parts.next() == Some(expected.as_bytes());
-        if !next_is(&self.read_only) {
-            return Err(Fault::ReadOnlyChanged.into());
+    let before = literals(client, names.len()).await?;
+    client.rows().await?;
+    let was_reset = client.rows().await;
+    if !(one_row::<bool>(client).await? && was_reset.is_ok()) {
+        let why = "the server, or a proxy in front of it, does not clear a session when it is \
+                   reset: connect to the server directly, or accept that with `reset = none`";
+        return Err(ProtocolError::Unsupported(why.into()).into());
+    }
+    let after = literals(client, names.len()).await?;
+    let lost = (names.iter().zip(before).zip(after)).filter(|((_, before), after)| before != after);
+    Ok(lost
+        .filter_map(|((name, before), _)| Some(format!(",{name}={}", before?)))
+        .collect())
+}
+
+/// The character set and `autocommit` are ours to choose, and a session cannot set the others.
+fn is_restorable(variable: &str) -> bool {
+    const EXCEPTIONS: &[&str] = &[
+        "character_set_",
+        "collation_",
+        "autocommit",
+        "max_allowed_packet",
+        "max_user_connections",
+        "net_buffer_length",
+    ];
+    !EXCEPTIONS.iter().any(|start| variable.starts_with(start))
+}
+
+/// The user variables that `sql` mentions, as it writes them.
+fn user_variables(sql: &str) -> impl Iterator<Item = String> {
+    let mut tokens = crate::sql::tokens(sql);
+    std::iter::from_fn(move || {
+        while tokens.seek(&["@"]) {
+            if !tokens.skip_all(&["@"]) {
+                return Some(format!("@{}", String::from_utf8_lossy(tokens.next()?)));
+            }
         }
-        Ok(next_is(&self.charset) && next_is(&self.identity))
+        None
+    })
+}
+
+async fn variables(client: &mut Client) -> Result<HashMap<String, Value>, Failure> {
+    client.rows().await?.into_iter().map(convert).collect()
+}
+
+/// Reads `count` replies of one value each, as SQL. A variable that has no session value, and that
+/// only seemed to differ because it was changing, gives `None`.
+async fn literals(client: &mut Client, count: usize) -> Result<Vec<Option<String>>, Failure> {
+    let mut literals = Vec::new();
+    for _ in 0..count {
+        literals.push(match client.rows().await {
+            Ok(rows) => rows
+                .first()
+                .and_then(|row| literal(row.columns_ref().first()?, &row[0])),
+            Err(Failure::Server(_)) => None,
+            Err(failure) => return Err(failure),
+        });
     }
+    Ok(literals)
 }
 
-pub(super) async fn prove_in_step(conn: &mut Conn) -> Result<(), Error> {
-    ask(conn, "", "''").await.map(drop)
-}
-
-/// Runs `first`, and gives the values of `what` with `/` between them, if the reply has the nonce.
-async fn ask(conn: &mut Conn, first: &str, what: &str) -> Result<Vec<u8>, Error> {
-    let nonce = fastrand::u32(..).to_string();
-    let sql = format!("{first}SELECT CONCAT_WS('/','{nonce}',{what})a");
-    if let Some(Value::Bytes(answer)) = last_row(conn, sql).await?.and_then(|mut row| row.take(0))
-        && let Some([b'/', values @ ..]) = answer.strip_prefix(nonce.as_bytes())
-    {
-        return Ok(values.to_vec());
+/// Text is written in hexadecimal, because its escaping would depend on `sql_mode`.
+fn literal(column: &Column, value: &Value) -> Option<String> {
+    const BINARY: u16 = 63;
+    let Value::Bytes(bytes) = value else {
+        return Some("NULL".into());
+    };
+    if column.column_type().is_numeric_type() {
+        return String::from_utf8(bytes.clone()).ok();
     }
-    Err(Fault::OutOfStep.into())
+    let mut text = String::from(if column.character_set() == BINARY {
+        "X'"
+    } else {
+        "_utf8mb4 X'"
+    });
+    bytes
+        .iter()
+        .try_for_each(|byte| write!(text, "{byte:02x}"))
+        .ok()?;
+    Some(text + "'")
 }
 
-fn autocommits(conn: &Conn) -> bool {
-    let status = conn.last_ok_packet().map(|ok| ok.status_flags());
-    status.is_some_and(|status| status.contains(StatusFlags::SERVER_STATUS_AUTOCOMMIT))
+async fn one_row<T: FromRow>(client: &mut Client) -> Result<T, Failure> {
+    let row = client.rows().await?.pop();
+    convert(row.ok_or(ProtocolError::Malformed("result"))?)
 }
 
-/// The server keeps its administrator's connection beyond `max_connections`, so none is reserved.
-pub(crate) fn limits(max_connections: usize, max_user_connections: i64) -> ServerLimits {
-    let role_limit = usize::try_from(max_user_connections).ok();
-    ServerLimits {
-        max_connections,
-        role_limit: role_limit.filter(|&limit| limit > 0),
-        ..ServerLimits::default()
-    }
+fn convert<T: FromRow>(row: Row) -> Result<T, Failure> {
+    Ok(T::from_row_opt(row).map_err(|_| ProtocolError::Malformed("result"))?)
 }
 
-async fn last_row(conn: &mut Conn, script: String) -> mysql_async::Result<Option<Row>> {
-    let mut result = conn.query_iter(script).await?;
-    let mut last = None;
-    while !result.is_empty() {
-        last = result.next().await?.or(last);
-    }
-    // A later statement's error waits here.
-    result.drop_result().await?;
-    Ok(last)
-}
-
-fn column<T: FromValue>(row: &Row, name: &str) -> Result<T, DriverError> {
+fn column<T: FromValue>(row: &Row, name: &str) -> Result<T, Failure> {
     let value = row.get_opt(name).and_then(Result::ok);
-    value.ok_or_else(|| DriverError::FromRow { row: row.clone() })
+    Ok(value.ok_or(ProtocolError::Malformed("result"))?)
 }
 
 fn identifier(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
-/// Escaping depends on `sql_mode`, so a value that would need it is refused.
-fn literal(option: &str, value: &str) -> Result<String, ConfigError> {
+/// Refuses a value that would need escaping, since the escaping would depend on `sql_mode`.
+fn plain<'a>(option: &str, value: &'a str) -> Result<&'a str, ConfigError> {
     let value = value.trim();
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_+-:/".contains(letter);
     if value.is_empty() || !value.chars().all(is_plain) {
-        return Err(ConfigError::new(format!("{value:?} is not a `{option}`")));
+        return Err(ConfigError::new(format!(
+            "{value:.64?} is not a `{option}`"
+        )));
     }
-    Ok(format!("'{value}'"))
+    Ok(value)
 }

@@ -1,225 +1,177 @@
-//! One session, as its borrower drives it.
+//! One session on the server: what has been sent on it, and what the replies say about its state.
+//!
+//! Every reply passes through [`Session::next_event`], which keeps that state, whether or not the
+//! caller who made the request is still there. So a call may be dropped at any point. The next one
+//! starts with [`Session::settle`], which reads what is left.
+//!
+//! | file | job |
+//! | --- | --- |
+//! | `call` | runs the borrower's SQL |
+//! | `statements` | caches prepared statements, and predicts their ids |
+//! | `transaction` | begins and ends transactions, and notices when the server ends one |
+//! | `baseline` | finds out at login what state every borrower should find |
+//! | `reset` | restores that state between borrowers |
 
 mod baseline;
-mod line;
-mod upkeep;
-mod wire;
+mod call;
+mod reset;
+mod statements;
+mod transaction;
 
-pub(crate) use baseline::{LIMITS, Login, SessionSettings, limits};
+pub(crate) use baseline::{Baseline, ServerInfo, SessionSettings};
+pub(crate) use call::Cursor;
+pub(crate) use statements::ParameterCounts;
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use mysql_async::prelude::FromRow;
-use mysql_async::{Conn, Params, Statement};
-use pool_sql::Status;
-use tokio::sync::oneshot;
+use pool_core::adapter::ServerLimits;
+use pool_net::Address;
+use pool_sql::Error;
 
-use crate::dial::{Host, ServerSession};
-use crate::{Error, Outcome};
-use baseline::Baseline;
-use line::{Line, Urgency};
-use wire::{Step, Wire};
-
-/// Whatever `completion_type` says.
-pub(crate) const COMMIT: &str = "COMMIT AND NO CHAIN NO RELEASE";
-pub(crate) const ROLLBACK: &str = "ROLLBACK AND NO CHAIN NO RELEASE";
+use crate::client::{Client, Purpose};
+use crate::dial::Dialer;
+use crate::error::Failure;
+use crate::protocol::{Event, ProtocolError, ServerError};
+use crate::sql::Outline;
+use statements::Statements;
+use transaction::TransactionState;
 
 pub(crate) struct Session {
-    pub host: Arc<Host>,
-    line: Line,
+    client: Client,
+    pool: Arc<Dialer>,
+    address: Address,
+    /// The pool's count of failovers when the connect began.
+    generation: u64,
+    server: ServerInfo,
     baseline: Baseline,
-    on_server: Option<ServerSession>,
-    /// Its receiver lives as long as the runtime that serves the socket.
-    runtime: oneshot::Sender<()>,
-    /// The host's alarms when this was last known to be sound.
-    alarms_seen: u64,
-    /// Whether it is to be closed when it comes back.
-    retired: bool,
-    /// Whether anything ran since the last clean-up, a user's `setup` included.
-    used: bool,
-    /// Whether the borrower had the driver's connection since replies were last proved in step.
-    exposed: bool,
-    /// A dropped transaction's rollback, which waits for the line.
-    undo: Option<String>,
-    /// How often the default database may have changed since the statement cache was empty.
-    moves: u64,
+    statements: Statements,
+    transaction: TransactionState,
+    /// What the borrower's latest SQL may do.
+    outline: Outline,
+    /// How many calls have been started. A [`Cursor`] is valid only until the next one.
+    calls: u64,
+    cleanliness: Cleanliness,
+    /// When a reset is next to ask whether the server has become read-only.
+    next_probe: Instant,
+    /// Whether no more requests can be sent.
+    is_broken: bool,
 }
 
-/// On whose behalf a statement runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Scope {
-    Loan,
-    Transaction,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cleanliness {
+    /// Nothing has run since the last reset was confirmed.
+    Clean,
+    Used,
+    /// The reset has been sent behind the borrower's last request, and is not yet confirmed.
+    ResetSent,
 }
 
 impl Session {
-    pub fn new(conn: Conn, login: Login, host: Arc<Host>, alarms_seen: u64) -> Self {
-        let (runtime, dropped) = oneshot::channel();
-        tokio::spawn(dropped);
+    /// Takes over a connection that has just logged in. Call [`initialize`](Self::initialize) next.
+    pub fn new(
+        client: Client,
+        pool: Arc<Dialer>,
+        address: Address,
+        generation: u64,
+        server: ServerInfo,
+        baseline: Baseline,
+    ) -> Self {
         Self {
-            on_server: login.instance.map(|instance| ServerSession {
-                host: Arc::clone(&host),
-                instance,
-                id: conn.id(),
-            }),
-            host,
-            line: Line::Idle(Wire::new(conn)),
-            baseline: login.baseline,
-            runtime,
-            alarms_seen,
-            retired: false,
-            used: false,
-            exposed: false,
-            undo: None,
-            moves: 0,
+            statements: Statements::new(server.knows_last_prepared, pool.config.statement_cache),
+            transaction: TransactionState::new(),
+            outline: Outline::default(),
+            calls: 0,
+            cleanliness: Cleanliness::Clean,
+            next_probe: Instant::now(),
+            is_broken: false,
+            client,
+            pool,
+            address,
+            generation,
+            server,
+            baseline,
         }
     }
 
-    /// Finishes what earlier calls left undone. Every call begins here.
-    pub async fn enter(&mut self, scope: Scope) -> Result<(), Error> {
-        self.line.finish().await;
-        if self.exposed {
-            self.take_back().await?;
-        }
-        if let Some(undo) = self.undo.take() {
-            self.roll_back(undo).await?;
-        }
-        self.line.idle()?;
-        match scope {
-            Scope::Loan => Ok(()),
-            Scope::Transaction => Ok(self.status().check()?),
-        }
+    pub fn address(&self) -> &Address {
+        &self.address
     }
 
-    pub fn status(&self) -> Status {
-        match &self.line {
-            Line::Idle(wire) if !self.exposed && self.undo.is_none() => wire.transaction,
-            _ => Status::Unknown,
-        }
+    pub fn limits_at_login(&self) -> ServerLimits {
+        self.server.limits
     }
 
-    pub async fn ping(&mut self) -> Result<(), Error> {
-        self.step(Urgency::Stop, Wire::ping).await
-    }
-
-    pub async fn prepare(&mut self, sql: &str) -> Result<Statement, Error> {
-        // A statement keeps the database that it was prepared in, and the driver's cache goes by
-        // the text alone.
-        let text = match self.moves {
-            0 => sql.to_owned(),
-            moves => format!("/* {moves} */ {sql}"),
+    /// Finishes what earlier calls left undone. Every call starts with this.
+    async fn settle(&mut self) -> Result<(), Error> {
+        let settled = async {
+            self.drain().await?;
+            self.send_deferred_rollback();
+            self.drain().await
         };
-        let statement = self.step(Urgency::Stop, |wire| wire.prepare(text)).await?;
-        if statement.num_columns() == 0 && statement.num_params() == 0 {
-            self.moves += u64::from(mentions_use(sql));
+        (settled.await).map_err(|failure| Error::from(failure).with_never_ran(true))
+    }
+
+    /// Reads every outstanding reply, and then makes sure that the transaction's state is known.
+    async fn drain(&mut self) -> Result<(), Failure> {
+        if self.is_broken {
+            return Err(Failure::Broken);
         }
-        Ok(statement)
-    }
-
-    pub async fn execute<T: FromRow + Send + 'static>(
-        &mut self,
-        sql: &str,
-        statement: Statement,
-        params: Params,
-    ) -> Result<Outcome<T>, Error> {
-        (self.step(urgency(sql), |wire| wire.execute(statement, params))).await
-    }
-
-    pub async fn batch(&mut self, sql: &str) -> Result<(), Error> {
-        self.moves += u64::from(mentions_use(sql));
-        (self.step(urgency(sql), |wire| wire.batch(sql.to_owned()))).await
-    }
-
-    pub async fn begin(&mut self, sql: &str) -> Result<(), Error> {
-        self.enter(Scope::Loan).await?;
-        // The server would commit the open one without a word.
-        if self.in_transaction() {
-            return Err(Error::already_in_transaction());
-        }
-        // This stands only if the caller leaves before there is a transaction to drop.
-        self.undo = Some(ROLLBACK.into());
-        let begun = self.batch(sql).await;
-        self.undo = None;
-        begun
-    }
-
-    pub async fn roll_back(&mut self, sql: String) -> Result<(), Error> {
-        self.step(Urgency::Await, |wire| wire.undo(sql)).await
-    }
-
-    /// Rolls back from a destructor: at once if the line is free, so that locks do not linger.
-    pub fn undo(&mut self, sql: String) {
-        match &self.line {
-            Line::Idle(wire) if wire.transaction != Status::Open => {}
-            Line::Idle(_) if self.undo.is_none() => self.line.start(|wire| wire.undo(sql)),
-            _ => self.undo = Some(sql),
+        loop {
+            while !self.client.protocol.is_idle() {
+                self.next_event().await?;
+            }
+            if !self.transaction.is_uncertain() {
+                return Ok(());
+            }
+            // An error does not say whether a transaction is open, but the reply to a ping does.
+            self.client.protocol.ping(Purpose::Required);
         }
     }
 
-    pub async fn expose(&mut self, scope: Scope) -> Result<&mut Conn, Error> {
-        // A probe between two uses of the driver would wipe its `last_insert_id`.
-        if !(self.exposed && self.undo.is_none() && self.line.idle().is_ok()) {
-            self.enter(scope).await?;
+    /// Waits for the next event, and updates the session's state from it.
+    async fn next_event(&mut self) -> Result<(Purpose, Event), Failure> {
+        let event = self.client.next_event().await;
+        let event = event.and_then(|(purpose, event)| {
+            self.observe(purpose, &event)?;
+            Ok((purpose, event))
+        });
+        self.is_broken |= event.is_err();
+        event
+    }
+
+    fn observe(&mut self, purpose: Purpose, event: &Event) -> Result<(), Failure> {
+        match (purpose, event) {
+            (Purpose::Probe { after_reset }, Event::Row) => self.check_probe(after_reset)?,
+            (_, Event::Row) => {}
+            (Purpose::LearnId, Event::Prepared(statement)) => {
+                self.statements.on_latest_id(statement.id);
+            }
+            (_, Event::Prepared(statement)) => self.statements.on_prepared(*statement),
+            (_, Event::Completed(completion)) => self.transaction.on_status(completion.status),
+            (_, Event::Failed(error)) => self.observe_error(purpose, error)?,
         }
-        (self.used, self.exposed) = (true, true);
-        self.moves += 1;
-        self.conn()
-    }
-
-    pub fn conn(&mut self) -> Result<&mut Conn, Error> {
-        Ok(&mut self.line.idle()?.conn)
-    }
-
-    /// Whether a transaction is known to be open, with no rollback on its way.
-    pub fn in_transaction(&self) -> bool {
-        match &self.line {
-            Line::Idle(wire) if self.exposed => wire.server_says_open() == Some(true),
-            Line::Idle(wire) => wire.transaction == Status::Open && self.undo.is_none(),
-            _ => false,
-        }
-    }
-
-    /// Learns where the borrower left the driver's connection.
-    async fn take_back(&mut self) -> Result<(), Error> {
-        let wire = self.line.idle()?;
-        baseline::prove_in_step(&mut wire.conn).await?;
-        wire.follow_transaction(None).await;
-        self.exposed = false;
         Ok(())
     }
 
-    async fn step<T: 'static, F>(
-        &mut self,
-        urgency: Urgency,
-        step: impl FnOnce(Wire) -> F,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Step<T>> + Send + 'static,
-    {
-        self.used = true;
-        let result = self.line.drive(urgency, step).await;
-        // Either is seldom news of this connection alone.
-        if (result.as_ref()).is_err_and(|error| error.is_disconnect() || error.is_demotion()) {
-            self.retired = true;
-            self.host.raise_alarm(self.alarms_seen);
+    fn observe_error(&mut self, purpose: Purpose, error: &ServerError) -> Result<(), Failure> {
+        if error.is_server_read_only() {
+            self.pool.hosts.fail_over(&self.address, self.generation);
         }
-        result
+        let must_succeed = matches!(
+            purpose,
+            Purpose::Required | Purpose::Probe { .. } | Purpose::Rollback
+        );
+        if must_succeed || error.ends_session() {
+            return Err(ProtocolError::Server(error.clone()).into());
+        }
+        self.transaction.on_error(purpose, error, self.outline);
+        Ok(())
     }
-}
 
-fn words(sql: &str) -> impl Iterator<Item = &str> {
-    let pieces = sql.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    pieces.filter(|word| !word.is_empty())
-}
-
-/// A false alarm costs a statement that is prepared again.
-fn mentions_use(sql: &str) -> bool {
-    words(sql).any(|word| word.eq_ignore_ascii_case("use"))
-}
-
-fn urgency(sql: &str) -> Urgency {
-    match words(sql).next() {
-        Some(verb) if verb.eq_ignore_ascii_case("commit") => Urgency::Await,
-        _ => Urgency::Stop,
+    /// Whether the server is still working on a request of the borrower's.
+    fn is_running_statement(&self) -> bool {
+        (self.client.protocol.pending())
+            .any(|purpose| matches!(purpose, Purpose::Prepare | Purpose::Statement))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use pool_mysql::mysql_async::prelude::Queryable;
 use pool_mysql::{ErrorKind, MySql, PoolExt, Query};
 use testkit::Proxy;
 use testkit::mysql::{MySqlServer, url};
@@ -30,11 +29,8 @@ async fn an_abandoned_query_is_stopped_before_its_slot_is_used_again() {
         assert_eq!(text(&db, "2").await, "2");
         assert_eq!(fixture.running(SPIN), 0);
 
-        let mut conn = db.acquire().await.unwrap();
-        let call = conn.driver().await.unwrap().query_drop(SPIN);
-        abandon(call, || fixture.running(SPIN) == 1).await;
-        let refusal = conn.execute("DO 1", ()).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Connection);
+        let conn = db.acquire().await.unwrap();
+        abandon(conn.batch_execute(SPIN), || fixture.running(SPIN) == 1).await;
         drop(conn);
         assert_eq!(text(&db, "3").await, "3");
         assert_eq!(fixture.running(SPIN), 0);
@@ -59,11 +55,9 @@ async fn a_huge_result_that_is_dropped_halfway_is_not_read_to_its_end() {
     let fixture = Fixture::new();
     let db = builder(&fixture.url()).reset_timeout(crate::PATIENCE * 9);
     let db = db.build().unwrap();
-    let mut conn = db.acquire().await.unwrap();
-    let driver = conn.driver().await.unwrap();
-    let mut rows = driver.query_iter(flood()).await.unwrap();
-    assert!(rows.next().await.unwrap().is_some());
-    drop(conn);
+    let mut rows = db.query_stream::<u8>(&flood(), ()).await.unwrap();
+    assert!(rows.next().await.unwrap().is_ok());
+    drop(rows);
     assert_eq!(text(&db, "2").await, "2");
     assert_eq!(fixture.running("WITH"), 0);
 
@@ -86,22 +80,43 @@ async fn a_loan_goes_on_in_step_after_a_dropped_call() {
 }
 
 #[tokio::test]
-async fn replies_that_the_borrower_put_out_of_step_reach_nobody_else() {
+async fn after_an_abandoned_write_a_transaction_ends_at_once_and_keeps_nothing() {
     let fixture = Fixture::new();
-    for db in [
-        fixture.pool(),
-        builder(&fixture.url()).no_reset().build().unwrap(),
-    ] {
-        let mut conn = db.acquire().await.unwrap();
-        let driver = conn.driver().await.unwrap();
-        assert!(!drop_after(1, driver.query_drop("DO SLEEP(0.2)")).await);
-        // This takes the first reply for its own, and the driver sees nothing amiss.
-        driver.query_drop("DO 1").await.unwrap();
-        assert!(!driver.is_disconnected());
-        drop(conn);
-        assert_eq!(text(&db, "2").await, "2");
-        assert_eq!(db.stats().created, 2);
+    let db = fixture.pool();
+    for commits in [false, true] {
+        let transaction = db.begin().await.unwrap();
+        let sql = format!("INSERT INTO t (n) {SPIN}");
+        abandon(transaction.execute(&sql, ()), || {
+            fixture.running("INSERT") == 1
+        })
+        .await;
+        match commits {
+            true => assert_eq!(
+                transaction.commit().await.unwrap_err().kind(),
+                ErrorKind::Refused
+            ),
+            false => transaction.rollback().await.unwrap(),
+        }
+        assert_eq!(text(&db, "SELECT COUNT(*) FROM t").await, "2");
+        assert_eq!(fixture.running("INSERT"), 0);
     }
+}
+
+#[tokio::test]
+async fn a_users_reset_hook_runs_only_once_the_borrowers_work_has_ended() {
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url()).reset_timeout(crate::PATIENCE * 9);
+    let db = db.reset_async(async |conn| conn.batch_execute("INSERT INTO t (n) VALUES (1)").await);
+    let db = db.build().unwrap();
+    let conn = db.acquire().await.unwrap();
+    conn.batch_execute("BEGIN; DELETE FROM t").await.unwrap();
+    drop(conn);
+    let conn = db.acquire().await.unwrap();
+    assert_eq!(fixture.ids(), "1,2,3");
+    abandon(conn.execute(SPIN, ()), || fixture.running(SPIN) == 1).await;
+    drop(conn);
+    let _next = db.acquire().await.unwrap();
+    assert_eq!(fixture.running(SPIN), 0);
 }
 
 #[tokio::test]
@@ -172,60 +187,5 @@ async fn give_up_often(db: Db) {
     for _ in 0..4 {
         let conn = db.acquire().await.unwrap();
         drop_after(1, conn.batch_execute(SPIN)).await;
-    }
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn random_borrows_leak_nothing_and_get_their_own_replies() {
-    let borrows = std::env::var("PINJAM_BORROWS").map_or(2_000, |text| text.parse().unwrap());
-    let fixture = Fixture::new();
-    let db = builder(&fixture.url()).max_size(3).build().unwrap();
-    let tasks = (0..4).map(|seed| {
-        let (db, home) = (db.clone(), fixture.database.clone());
-        tokio::spawn(async move {
-            let mut random = fastrand::Rng::with_seed(seed);
-            for _ in 0..borrows / 4 {
-                borrow_at_random(&db, &home, &mut random).await;
-            }
-        })
-    });
-    for task in tasks.collect::<Vec<_>>() {
-        task.await.unwrap();
-    }
-    assert_eq!(fixture.ids(), "1,2");
-}
-
-async fn borrow_at_random(db: &Db, home: &str, random: &mut fastrand::Rng) {
-    let mut conn = db.acquire().await.unwrap();
-    let nonce = random.u32(..);
-    let sql = "SELECT ?, @mess IS NULL, DATABASE(), (SELECT COUNT(*) FROM t)";
-    let found: (u32, bool, String, u8) = conn.query_one(sql, (nonce,)).await.unwrap();
-    assert_eq!(found, (nonce, true, home.into(), 2));
-
-    let messes = [
-        "SET @mess = 1",
-        "USE app",
-        "BEGIN; INSERT INTO t () VALUES ()",
-        "BEGIN; INSERT INTO t () VALUES (); nonsense",
-        "CREATE TEMPORARY TABLE t (id INT)",
-        "SELECT 1; SELECT @mess := 2",
-    ];
-    let (mess, polls) = (random.choice(messes).unwrap(), random.usize(1..5));
-    match random.u8(..40) {
-        0 => drop(conn.batch_execute("KILL CONNECTION_ID()").await),
-        1..4 => {
-            let driver = conn.driver().await.unwrap();
-            drop_after(polls, driver.query_drop(mess)).await;
-            drop_after(polls, driver.query_drop("DO 1")).await;
-        }
-        4..14 => {
-            let work = async {
-                let transaction = conn.transaction().await.unwrap();
-                transaction.execute("INSERT INTO t () VALUES ()", ()).await
-            };
-            drop_after(polls, work).await;
-        }
-        14..24 => _ = drop_after(polls, conn.execute(mess, ())).await,
-        _ => _ = drop_after(polls, conn.batch_execute(mess)).await,
     }
 }

@@ -135,8 +135,9 @@ async fn too_many_connections_is_waited_out() {
     let server = MySqlServer::shared();
     server.create_user("single", "pw");
     server.sql("ALTER USER single WITH MAX_USER_CONNECTIONS 1");
-    let pool = || patient(shared().user("single").password("pw")).build();
-    let (first, second) = (pool().unwrap(), pool().unwrap());
+    let pool = || patient(shared().user("single").password("pw"));
+    // Once a session has been reset, MariaDB no longer counts it towards the user's limit.
+    let (first, second) = (pool().no_reset().build().unwrap(), pool().build().unwrap());
     first.warm_up().await.unwrap();
     let (answer, ()) = tokio::join!(text(&second, "1"), async {
         crate::until("a connect fails", || second.stats().connect_failures > 0).await;

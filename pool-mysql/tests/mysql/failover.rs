@@ -50,6 +50,53 @@ async fn no_call_on_the_pool_fails_for_connections_that_died_a_moment_ago() {
 }
 
 #[tokio::test]
+async fn an_idle_connection_that_the_server_has_closed_is_not_lent() {
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url())
+        .validate_after(PATIENCE)
+        .build()
+        .unwrap();
+    let id = session_id(&db).await;
+    until("it is idle", || db.stats().idle == 1).await;
+    fixture.sql(&format!("KILL {id}"));
+    let listed = format!("SELECT ID FROM information_schema.PROCESSLIST WHERE ID = {id}");
+    until("it is gone", || fixture.sql(&listed).is_empty()).await;
+    assert_ne!(session_id(&db.acquire().await.unwrap()).await, id);
+}
+
+/// Loopback cannot lose packets, so this reads the timer that would notice a vanished host.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_system_probes_a_quiet_connection_within_fifteen_seconds() {
+    const KEEPALIVE_TIMER: &str = "02:";
+    let server = MySqlServer::shared();
+    let db = builder(&server.url()).build().unwrap();
+    let own = "SELECT HOST FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()";
+    let port: u16 = text(&db, own)
+        .await
+        .rsplit(':')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    let ends = format!("0100007F:{port:04X} 0100007F:{:04X}", server.port());
+    let mut hundredths = None;
+    until("no data is on its way", || {
+        let sockets = std::fs::read_to_string("/proc/net/tcp").unwrap();
+        let line = sockets.lines().find(|line| line.contains(&ends));
+        let timer = line.and_then(|line| {
+            line.split_whitespace()
+                .nth(5)?
+                .strip_prefix(KEEPALIVE_TIMER)
+        });
+        hundredths = timer.map(|left| u64::from_str_radix(left, 16).unwrap());
+        hundredths.is_some()
+    })
+    .await;
+    assert!(hundredths <= Some(1500), "{hundredths:?}");
+}
+
+#[tokio::test]
 async fn a_statement_that_may_have_run_is_not_sent_again() {
     let fixture = Fixture::new();
     let db = fixture.pool();

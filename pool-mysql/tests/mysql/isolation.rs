@@ -1,12 +1,18 @@
 //! Nothing of one borrower reaches the next.
 
-use pool_mysql::mysql_async::prelude::Queryable;
-use pool_mysql::mysql_async::{ChangeUserOpts, TxOpts};
 use pool_mysql::{ErrorKind, MySql, Query};
-use testkit::Proxy;
 use testkit::mysql::{MySqlServer, is_mariadb, url};
 
-use crate::{Fixture, builder, patient, session_id, text, until};
+use crate::{Db, Fixture, builder, patient, session_id, text};
+
+async fn on_a_loan(db: &Db, sql: &str) {
+    db.acquire()
+        .await
+        .unwrap()
+        .batch_execute(sql)
+        .await
+        .unwrap();
+}
 
 #[tokio::test]
 async fn every_kind_of_session_state_is_cleared_on_the_same_connection() {
@@ -56,7 +62,7 @@ async fn every_kind_of_session_state_is_cleared_on_the_same_connection() {
         ),
         ("SET TRANSACTION READ ONLY", "UPDATE t SET n = 3", true),
     ] {
-        db.batch_execute(change).await.unwrap();
+        on_a_loan(&db, change).await;
         let outcome = db.batch_execute(usage).await;
         assert_eq!(outcome.is_ok(), works_after, "{change}: {outcome:?}");
     }
@@ -110,7 +116,7 @@ async fn text_and_autocommit_hold_whatever_the_servers_defaults_are() {
         let sql = "SELECT CHAR_LENGTH('é😀'), ?, DATABASE(), @@autocommit";
         let row: (u8, String, String, u8) = db.query_one(sql, ("é😀",)).await.unwrap();
         assert_eq!(row, (2, "é😀".into(), odd.clone(), 1));
-        db.batch_execute("USE app").await.unwrap();
+        on_a_loan(&db, "USE app").await;
     }
     assert_eq!(db.stats().created, 1);
 }
@@ -159,7 +165,7 @@ async fn a_read_only_pool_is_refused_writes_by_the_server() {
         let refusal = db.execute("DELETE FROM t", ()).await.unwrap_err();
         assert_eq!(refusal.code(), Some(1792));
         let escape = "SET SESSION TRANSACTION READ WRITE";
-        db.batch_execute(escape).await.unwrap();
+        on_a_loan(&db, escape).await;
     }
     assert_eq!((fixture.ids(), db.stats().created), ("1,2".into(), 1));
 }
@@ -168,19 +174,8 @@ async fn a_read_only_pool_is_refused_writes_by_the_server() {
 async fn a_session_that_cannot_be_restored_is_replaced() {
     let server = MySqlServer::shared();
     let db = builder(&url(server.port(), "")).build().unwrap();
-    db.batch_execute("USE app").await.unwrap();
+    on_a_loan(&db, "USE app").await;
     assert_eq!(text(&db, "DATABASE()").await, "NULL");
-
-    server.create_user("stranger", "pw");
-    let stranger = ChangeUserOpts::new().with_user(Some("stranger".into()));
-    let mut conn = db.acquire().await.unwrap();
-    let driver = conn.driver().await.unwrap();
-    (driver
-        .change_user(stranger.with_pass(Some("pw".into())))
-        .await)
-        .unwrap();
-    drop(conn);
-    assert_eq!(text(&db, "CURRENT_USER()").await, "pinjam@%");
 }
 
 #[tokio::test]
@@ -212,36 +207,55 @@ async fn a_transaction_is_seen_even_behind_an_error() {
 }
 
 #[tokio::test]
-async fn the_drivers_own_transactions_do_not_reach_the_next_borrower() {
+async fn a_leaked_transaction_does_not_reach_the_next_borrower() {
     let fixture = Fixture::new();
-    let db = fixture.pool();
-    for forgets in [false, true, false] {
-        let mut conn = db.acquire().await.unwrap();
-        let driver = conn.driver().await.unwrap();
-        let mut transaction = driver.start_transaction(TxOpts::new()).await.unwrap();
-        transaction.query_drop("DELETE FROM t").await.unwrap();
-        assert_eq!(transaction.affected_rows(), 2);
-        if forgets {
-            std::mem::forget(transaction);
+    for db in [
+        fixture.pool(),
+        builder(&fixture.url()).no_reset().build().unwrap(),
+    ] {
+        for leaks in [false, true, false] {
+            let mut conn = db.acquire().await.unwrap();
+            let transaction = conn.transaction().await.unwrap();
+            assert_eq!(transaction.execute("DELETE FROM t", ()).await.unwrap(), 2);
+            if leaks {
+                std::mem::forget(transaction);
+            }
         }
+        assert_eq!(db.stats().created, 1);
     }
-    assert_eq!(db.stats().created, 2);
 }
 
 #[tokio::test]
-async fn a_loan_costs_only_the_round_trips_that_it_must() {
+async fn a_call_on_the_pool_that_only_changes_the_session_is_refused() {
     let fixture = Fixture::new();
-    let proxy = Proxy::start(fixture.server.port());
-    let url = url(proxy.port(), &fixture.database);
-    for (builder, each) in [(builder(&url), 4), (builder(&url).no_reset(), 1)] {
-        let db = builder.validate_after(crate::PATIENCE).build().unwrap();
-        let mut counts = Vec::new();
-        for _ in 0..3 {
-            session_id(&db).await;
-            drop(db.acquire().await.unwrap());
-            until("the connection rests", || db.stats().idle == 1).await;
-            counts.push(proxy.round_trips());
-        }
-        assert_eq!(counts[2] - counts[1], each);
+    let (db, keeping) = (
+        fixture.pool(),
+        builder(&fixture.url()).no_reset().build().unwrap(),
+    );
+    for sql in [
+        "SELECT GET_LOCK('lone', 0)",
+        "SET @a = 1",
+        "CREATE TEMPORARY TABLE u (id INT)",
+    ] {
+        let refusal = db.execute(sql, ()).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Refused);
+        assert!(refusal.to_string().contains("`acquire`"), "{refusal}");
+        db.batch_execute(&format!("{sql}; UPDATE t SET n = n + 1"))
+            .await
+            .unwrap();
+        keeping.execute(sql, ()).await.unwrap();
     }
+    assert_eq!(fixture.sql("SELECT MAX(n) FROM t"), "3");
+}
+
+#[tokio::test]
+async fn setup_runs_again_after_a_reset_that_was_sent_with_the_call() {
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url());
+    let db = db.setup_async(async |conn| conn.execute("SET @mine = ?", (7,)).await.map(drop));
+    let db = db.build().unwrap();
+    for _ in 0..4 {
+        assert_eq!(text(&db, "CAST(@mine := @mine + 1 AS SIGNED)").await, "8");
+    }
+    assert_eq!(db.stats().created, 1);
 }

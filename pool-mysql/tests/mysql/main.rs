@@ -2,12 +2,19 @@
 
 mod cancellation;
 mod connecting;
+mod early_end;
 mod failover;
 mod isolation;
+mod login_state;
+mod pipelining;
+mod proxies;
 mod queries;
+mod random;
+mod relay;
 mod runtimes;
 mod tls;
 mod transactions;
+mod values;
 
 use std::time::Duration;
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use pool_mysql::mysql_async::prelude::Queryable;
-use pool_mysql::{ErrorKind, Query, Row, params};
+use pool_mysql::{ErrorKind, MySqlPool, PoolExt, Query, Row, params};
+use testkit::mysql::{MySqlServer, is_mariadb};
 
 use crate::{Fixture, builder, session_id, text};
 
@@ -93,14 +93,14 @@ async fn a_cached_statement_follows_the_default_database() {
     let (first, second) = (Fixture::new(), Fixture::new());
     second.sql("DELETE FROM t WHERE id = 2");
     let db = first.pool();
-    let mut conn = db.acquire().await.unwrap();
+    let conn = db.acquire().await.unwrap();
     let count = "SELECT COUNT(*) FROM t";
     assert_eq!(text(&conn, count).await, "2");
     let there = format!("use {}", second.database);
     conn.batch_execute(&there).await.unwrap();
     assert_eq!(text(&conn, count).await, "1");
     let back = format!("USE {}", first.database);
-    conn.driver().await.unwrap().query_drop(back).await.unwrap();
+    conn.batch_execute(&back).await.unwrap();
     assert_eq!(text(&conn, count).await, "2");
 }
 
@@ -126,10 +126,118 @@ async fn a_timeout_names_the_callers_line() {
     let fixture = Fixture::new();
     let db = builder(&fixture.url()).acquire_timeout(Duration::from_secs(2));
     let db = db.build().unwrap();
-    let (held, line) = (pool_mysql::PoolExt::begin(&*db).await.unwrap(), line!());
+    let (held, line) = (db.begin().await.unwrap(), line!());
     let error = db.execute("DO 1", ()).await.unwrap_err();
     assert!(error.as_pool_error().is_some());
     let site = format!("queries.rs:{line}");
     assert!(error.to_string().contains(&site), "{error}");
     drop(held);
+}
+
+#[tokio::test]
+async fn a_named_parameter_may_have_capitals_and_a_missing_one_fails_only_its_call() {
+    let db = Fixture::new().pool();
+    let conn = db.acquire().await.unwrap();
+    let sql = "SELECT id FROM t WHERE id = :userId";
+    let missing = conn
+        .query::<u8>(sql, params! { "other" => 2 })
+        .await
+        .unwrap_err();
+    assert!(missing.to_string().contains("`:userId`"), "{missing}");
+    assert_eq!(
+        conn.query::<u8>(sql, params! { "userId" => 2 })
+            .await
+            .unwrap(),
+        [2]
+    );
+}
+
+#[tokio::test]
+async fn a_request_over_max_allowed_packet_is_one_error_and_costs_no_connection() {
+    const LIMIT: usize = 64 * 1024;
+    let server = MySqlServer::builder()
+        .setting("max-allowed-packet", "64K")
+        .start();
+    let db = builder(&server.url()).build().unwrap();
+    let script = |length: usize| format!("DO 1{}", " ".repeat(length - 5));
+    for error in [
+        db.batch_execute(&script(LIMIT)).await.unwrap_err(),
+        db.execute(&script(LIMIT), ()).await.unwrap_err(),
+        db.execute("DO ?", (script(LIMIT),)).await.unwrap_err(),
+    ] {
+        assert!(
+            error.to_string().contains("`max_allowed_packet` is 65536"),
+            "{error}"
+        );
+    }
+    db.batch_execute(&script(LIMIT - 1)).await.unwrap();
+    assert_eq!(db.stats().created, 1);
+}
+
+#[tokio::test]
+async fn a_write_counts_its_rows_even_if_it_returns_them() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    assert_eq!(db.execute("SELECT id FROM t", ()).await.unwrap(), 0);
+    let unchanged = "UPDATE t SET n = 0";
+    let finding = builder(&format!("{}?client_found_rows=true", fixture.url()))
+        .build()
+        .unwrap();
+    assert_eq!(db.execute(unchanged, ()).await.unwrap(), 0);
+    assert_eq!(finding.execute(unchanged, ()).await.unwrap(), 2);
+
+    // MySQL has no `RETURNING`.
+    let returning = if is_mariadb() { "RETURNING id" } else { "" };
+    assert_eq!(
+        db.execute(&format!("DELETE FROM t {returning}"), ())
+            .await
+            .unwrap(),
+        2
+    );
+}
+
+#[tokio::test]
+async fn execute_many_runs_each_set_up_to_the_first_error() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    let sets = |ids: &[u8]| Vec::from_iter(ids.iter().map(|&id| params! { id }));
+    let sql = "INSERT INTO t (id) VALUES (:id)";
+    assert_eq!(db.execute_many(sql, sets(&[])).await.unwrap(), 0);
+    assert_eq!(db.execute_many(sql, sets(&[3, 4])).await.unwrap(), 2);
+    let duplicate = db.execute_many(sql, sets(&[5, 1, 6])).await.unwrap_err();
+    assert_eq!(
+        (duplicate.code(), &*fixture.ids()),
+        (Some(1062), "1,2,3,4,5")
+    );
+    assert_eq!(
+        db.blocking()
+            .execute_many("DELETE FROM t WHERE id = ?", [(1,), (9,)])
+            .unwrap(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_stream_has_its_connection_until_it_ends_or_is_dropped() {
+    let db = Fixture::new().pool();
+    let sql = "SELECT id FROM t ORDER BY id";
+    let conn = db.acquire().await.unwrap();
+    let mut rows = conn.query_stream::<u8>(sql, ()).await.unwrap();
+    assert_eq!(rows.next().await.unwrap().unwrap(), 1);
+    assert_eq!(
+        conn.execute("DO 1", ()).await.unwrap_err().kind(),
+        ErrorKind::Refused
+    );
+    drop(rows);
+    assert_eq!(text(&conn, "7").await, "7");
+    let rows = conn.blocking().query_stream::<u8>(sql, ()).unwrap();
+    assert_eq!(Vec::from_iter(rows.map(Result::unwrap)), [1, 2]);
+    drop(conn);
+
+    let mut owned = db.query_stream_owned::<(u8, u8)>(sql, ()).await.unwrap();
+    let unfit = tokio::spawn(async move { owned.next().await })
+        .await
+        .unwrap();
+    assert_eq!(unfit.unwrap().unwrap_err().kind(), ErrorKind::Conversion);
+    assert_eq!(text(&db, "8").await, "8");
 }

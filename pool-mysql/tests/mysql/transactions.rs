@@ -1,7 +1,6 @@
 //! Transactions and savepoints.
 
-use pool_mysql::mysql_async::prelude::Queryable;
-use pool_mysql::{ErrorKind, Isolation, Modes, PoolExt, Query, TransactionExt};
+use pool_mysql::{ErrorKind, Isolation, Modes, PoolExt, Query};
 
 use crate::{Fixture, builder, drop_after, text, until};
 
@@ -62,12 +61,7 @@ async fn savepoints_nest_and_roll_back_alone() {
     drop(inner);
     undone.rollback().await.unwrap();
 
-    let mut driver = transaction.driver().await.unwrap();
-    driver
-        .query_drop("INSERT INTO t (id) VALUES (7)")
-        .await
-        .unwrap();
-    drop(driver);
+    insert(&transaction, 7).await;
     let duplicate = transaction.execute("INSERT INTO t (id) VALUES (7)", ());
     assert_eq!(duplicate.await.unwrap_err().code(), Some(1062));
     transaction.commit().await.unwrap();
@@ -165,4 +159,28 @@ async fn a_begin_dropped_at_any_point_leaves_no_transaction() {
         conn.execute("UPDATE t SET n = n + 1", ()).await.unwrap();
         assert_eq!(fixture.sql("SELECT MAX(n) FROM t"), (2 * polls).to_string());
     }
+}
+
+#[tokio::test]
+async fn a_commit_dropped_before_it_is_sent_rolls_back_the_whole_transaction() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    let mut conn = db.acquire().await.unwrap();
+    for is_dropped in [true, false] {
+        let mut transaction = conn.transaction().await.unwrap();
+        insert(&transaction, if is_dropped { 3 } else { 4 }).await;
+        let savepoint = transaction.savepoint().await.unwrap();
+        insert(&savepoint, 5).await;
+        // The savepoint's rollback, and so the commit, must wait for this.
+        assert!(!drop_after(1, savepoint.batch_execute("DO SLEEP(1)")).await);
+        drop(savepoint);
+        match is_dropped {
+            true => assert!(!drop_after(1, transaction.commit()).await),
+            false => transaction.commit().await.unwrap(),
+        }
+        conn.execute("INSERT INTO t (id) SELECT MAX(id) + 10 FROM t", ())
+            .await
+            .unwrap();
+    }
+    assert_eq!(fixture.ids(), "1,2,4,12,22");
 }

@@ -1,0 +1,135 @@
+//! Transactions that end before their commit or rollback. The error must tell what was kept.
+
+use pool_mysql::{ErrorKind, PoolExt, Query};
+
+use crate::{Db, Fixture, builder, until};
+
+const INSERT: &str = "INSERT INTO t (id) VALUES (3)";
+
+#[tokio::test]
+async fn ddl_that_times_out_has_committed_and_is_not_called_a_rollback() {
+    let fixture = Fixture::new();
+    fixture.sql("CREATE TABLE x (id INT)");
+    let db = builder(&fixture.url()).max_size(2).build().unwrap();
+    let reader = db.begin().await.unwrap();
+    reader.execute("SELECT * FROM x", ()).await.unwrap();
+
+    let transaction = db.begin().await.unwrap();
+    transaction
+        .batch_execute("SET lock_wait_timeout = 1")
+        .await
+        .unwrap();
+    transaction.execute(INSERT, ()).await.unwrap();
+    let timeout = transaction.execute("TRUNCATE x", ()).await.unwrap_err();
+    assert_eq!((timeout.code(), timeout.is_conflict()), (Some(1205), false));
+    let commit = transaction.commit().await.unwrap_err();
+    assert_eq!(
+        (commit.kind(), &*fixture.ids()),
+        (ErrorKind::TransactionEnded, "1,2,3")
+    );
+}
+
+#[tokio::test]
+async fn sql_that_would_go_on_outside_its_transaction_is_refused() {
+    let fixture = Fixture::new();
+    fixture.sql("CREATE TABLE x (id INT)");
+    let db = fixture.pool();
+    for sql in [
+        "START TRANSACTION",
+        "begin",
+        "TRUNCATE x; INSERT INTO t (id) VALUES (4)",
+    ] {
+        let transaction = db.begin().await.unwrap();
+        transaction.execute(INSERT, ()).await.unwrap();
+        let refusal = transaction.batch_execute(sql).await.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::Refused);
+        transaction.rollback().await.unwrap();
+        assert_eq!(fixture.ids(), "1,2");
+    }
+}
+
+#[tokio::test]
+async fn a_procedure_that_commits_is_found_out_even_if_it_begins_again() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    for procedure in [
+        "restarts() START TRANSACTION",
+        "commits() COMMIT",
+        "stays() DO 1",
+    ] {
+        db.batch_execute(&format!("CREATE PROCEDURE {procedure}"))
+            .await
+            .unwrap();
+    }
+    for (sql, commits) in [
+        ("CALL restarts()", true),
+        ("CALL restarts()", false),
+        ("COMMIT AND CHAIN", false),
+    ] {
+        let transaction = db.begin().await.unwrap();
+        transaction.batch_execute(sql).await.unwrap();
+        transaction.execute(INSERT, ()).await.unwrap();
+        let end = if commits {
+            transaction.commit().await
+        } else {
+            transaction.rollback().await
+        };
+        assert_eq!(
+            end.unwrap_err().kind(),
+            ErrorKind::TransactionEnded,
+            "{sql}"
+        );
+    }
+    let transaction = db.begin().await.unwrap();
+    let call = transaction.execute("CALL commits()", ()).await.unwrap_err();
+    assert_eq!(call.kind(), ErrorKind::TransactionEnded);
+    drop(transaction);
+
+    let transaction = db.begin().await.unwrap();
+    transaction
+        .batch_execute(&format!("CALL stays(); {INSERT}"))
+        .await
+        .unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!((&*fixture.ids(), db.stats().created), ("1,2,3", 1));
+}
+
+/// Has a procedure lose a deadlock. Returns whether its error invites a retry, and the commit's kind.
+async fn deadlock_in(db: &Db, fixture: &Fixture, procedure: &str) -> (bool, ErrorKind) {
+    let (winner, loser) = (db.begin().await.unwrap(), db.begin().await.unwrap());
+    // The server spares the transaction that has written more.
+    let heavy =
+        "INSERT INTO t () VALUES (), (), (), (), (), (), (), (); UPDATE t SET n = 1 WHERE id = 1";
+    winner.batch_execute(heavy).await.unwrap();
+    let call = format!("CALL {procedure}()");
+    let (lost, won) = tokio::join!(loser.execute(&call, ()), async {
+        until("the loser waits", || {
+            fixture.running("UPDATE t SET n = 3") == 1
+        })
+        .await;
+        winner.execute("UPDATE t SET n = 1 WHERE id = 2", ()).await
+    });
+    let lost = lost.unwrap_err();
+    assert_eq!((won.unwrap(), lost.code()), (1, Some(1213)));
+    winner.rollback().await.unwrap();
+    (lost.is_conflict(), loser.commit().await.unwrap_err().kind())
+}
+
+#[tokio::test]
+async fn a_deadlock_in_a_procedure_is_a_rollback_only_if_nothing_was_committed() {
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url()).max_size(2).build().unwrap();
+    let updates = "UPDATE t SET n = 2 WHERE id = 2; UPDATE t SET n = 3 WHERE id = 1";
+    for (name, start, expected) in [
+        ("plain", "DO 1", (true, ErrorKind::RolledBack)),
+        (
+            "restarts",
+            "START TRANSACTION",
+            (false, ErrorKind::TransactionEnded),
+        ),
+    ] {
+        let procedure = format!("CREATE PROCEDURE {name}() BEGIN {start}; {updates}; END");
+        db.batch_execute(&procedure).await.unwrap();
+        assert_eq!(deadlock_in(&db, &fixture, name).await, expected);
+    }
+}

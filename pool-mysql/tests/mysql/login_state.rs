@@ -1,0 +1,57 @@
+//! What a session gets at its login, every borrower of it gets.
+
+use pool_mysql::{MySql, Query};
+use testkit::mysql::{MySqlServer, is_mariadb};
+
+use crate::{builder, patient, text};
+
+#[tokio::test]
+async fn what_init_connect_sets_is_restored_without_running_it_again() {
+    let server = MySqlServer::start();
+    server.sql(
+        r#"CREATE TABLE logins (id INT);
+           SET GLOBAL init_connect = "SET time_zone = '+09:00', sql_mode = 'ANSI_QUOTES',
+             long_query_time = 1.5, foreign_key_checks = 0, @tenant = 'it''s', @n = 7;
+             SET NAMES utf8mb4 COLLATE utf8mb4_bin; INSERT INTO app.logins VALUES (1)""#,
+    );
+    let db = builder(&server.url()).build().unwrap();
+    let reading = "CONCAT_WS(' ', @@time_zone, @@sql_mode, @@long_query_time = 1.5, \
+                   @@foreign_key_checks + 0, @tenant, @n, @@collation_connection)";
+    for _ in 0..3 {
+        assert_eq!(
+            text(&db, reading).await,
+            "+09:00 ANSI_QUOTES 1 0 it's 7 utf8mb4_bin"
+        );
+        db.batch_execute("SET time_zone = '+01:00', @n = 8; DO 1")
+            .await
+            .unwrap();
+    }
+    assert_eq!(server.sql("SELECT COUNT(*) FROM logins"), "1");
+
+    let own = builder(&format!("{}?time_zone=+03:00", server.url()))
+        .build()
+        .unwrap();
+    for _ in 0..2 {
+        assert_eq!(text(&own, "@@time_zone").await, "+03:00");
+    }
+}
+
+#[tokio::test]
+async fn an_accounts_limits_hold_for_every_borrower() {
+    let server = MySqlServer::shared();
+    server.create_user("hurried", "pw");
+    let (limit, reading, expected) = match is_mariadb() {
+        true => ("MAX_STATEMENT_TIME 7.5", "@@max_statement_time = 7.5", "1"),
+        false => ("", "@@max_user_connections", "5"),
+    };
+    server.sql(&format!(
+        "ALTER USER hurried WITH MAX_USER_CONNECTIONS 5 {limit}"
+    ));
+    let mysql: MySql = server.url().parse().unwrap();
+    let db = patient(mysql.user("hurried").password("pw"))
+        .build()
+        .unwrap();
+    for _ in 0..3 {
+        assert_eq!(text(&db, reading).await, expected);
+    }
+}
