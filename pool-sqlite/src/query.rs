@@ -1,6 +1,7 @@
 //! Statements on a pool, a loan or a transaction.
 
 use std::panic::Location;
+use std::pin::Pin;
 use std::time::Instant;
 
 use pool_core::adapter::IsPool;
@@ -48,32 +49,32 @@ pub trait Query: Transact<Resource = Connection> {
     ///
     /// A panic in the closure goes on in the caller, and the connection is closed.
     #[track_caller]
-    fn run<T: Send + 'static>(
-        &self,
+    fn run<'a, T: Send + 'static>(
+        &'a self,
         work: impl FnOnce(&mut Session) -> Result<T, Error> + Send + 'static,
-    ) -> impl Future<Output = Result<T, Error>> + Send {
+    ) -> BoxFuture<'a, Result<T, Error>> {
         on_worker(Target::of(self), "", |session, _| work(session), |_| None)
     }
 
     /// Runs one statement, and gives the number of rows that it changed.
     #[track_caller]
-    fn execute(
-        &self,
-        sql: &str,
+    fn execute<'a>(
+        &'a self,
+        sql: &'a str,
         params: impl Params + Send + 'static,
-    ) -> impl Future<Output = Result<u64, Error>> + Send {
+    ) -> BoxFuture<'a, Result<u64, Error>> {
         let target = Target::of(self).writing();
         on_worker(target, sql, |it, sql| it.execute(sql, params), |&n| Some(n))
     }
 
     /// Runs one statement, and gives what `map` makes of each row.
     #[track_caller]
-    fn query<T: Send + 'static>(
-        &self,
-        sql: &str,
+    fn query<'a, T: Send + 'static>(
+        &'a self,
+        sql: &'a str,
         params: impl Params + Send + 'static,
         map: impl FnMut(&Row<'_>) -> rusqlite::Result<T> + Send + 'static,
-    ) -> impl Future<Output = Result<Vec<T>, Error>> + Send {
+    ) -> BoxFuture<'a, Result<Vec<T>, Error>> {
         let count = |rows: &Vec<T>| Some(rows.len() as u64);
         on_worker(
             Target::of(self),
@@ -85,24 +86,24 @@ pub trait Query: Transact<Resource = Connection> {
 
     /// Runs one statement that must give exactly one row.
     #[track_caller]
-    fn query_one<T: Send + 'static>(
-        &self,
-        sql: &str,
+    fn query_one<'a, T: Send + 'static>(
+        &'a self,
+        sql: &'a str,
         params: impl Params + Send + 'static,
         map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T> + Send + 'static,
-    ) -> impl Future<Output = Result<T, Error>> + Send {
+    ) -> BoxFuture<'a, Result<T, Error>> {
         let work = |it: &mut Session, sql: &str| it.query_one(sql, params, map);
         on_worker(Target::of(self), sql, work, |_| Some(1))
     }
 
     /// Runs one statement that must give one row or none.
     #[track_caller]
-    fn query_opt<T: Send + 'static>(
-        &self,
-        sql: &str,
+    fn query_opt<'a, T: Send + 'static>(
+        &'a self,
+        sql: &'a str,
         params: impl Params + Send + 'static,
         map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T> + Send + 'static,
-    ) -> impl Future<Output = Result<Option<T>, Error>> + Send {
+    ) -> BoxFuture<'a, Result<Option<T>, Error>> {
         let work = |it: &mut Session, sql: &str| it.query_opt(sql, params, map);
         on_worker(Target::of(self), sql, work, |row| {
             Some(row.is_some().into())
@@ -111,7 +112,7 @@ pub trait Query: Transact<Resource = Connection> {
 
     /// Runs statements that are separated by semicolons, up to the first that fails.
     #[track_caller]
-    fn batch_execute(&self, sql: &str) -> impl Future<Output = Result<(), Error>> + Send {
+    fn batch_execute<'a>(&'a self, sql: &'a str) -> BoxFuture<'a, Result<(), Error>> {
         let target = Target::of(self).writing();
         on_worker(target, sql, |it, sql| it.batch_execute(sql), |()| None)
     }
@@ -243,21 +244,25 @@ impl Connection {
     }
 }
 
+type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+
 /// Gives the number of rows in a call's result, for its trace.
 type CountRows<T> = fn(&T) -> Option<u64>;
 
 /// The layer repeats a call only after a lost connection, and SQLite has none to lose.
 const RUNS_ONCE: &str = "a SQLite call is never repeated";
 
+/// The box hides the types of the parameters. With a `&'static str` among them in view, the compiler
+/// cannot prove that the caller's future is `Send`.
 #[track_caller]
-fn on_worker<T: Send + 'static>(
-    target: Target<'_, '_, Connection>,
-    sql: &str,
+fn on_worker<'a, T: Send + 'static>(
+    target: Target<'a, 'a, Connection>,
+    sql: &'a str,
     work: impl FnOnce(&mut Session, &str) -> Result<T, Error> + Send + 'static,
     count: CountRows<T>,
-) -> impl Future<Output = Result<T, Error>> + Send {
+) -> BoxFuture<'a, Result<T, Error>> {
     let (site, mut work) = (Location::caller(), Some(work));
-    target.run(sql, move |held: Held<'_, Connection>| {
+    Box::pin(target.run(sql, move |held: Held<'_, Connection>| {
         let (work, sql, on_pool) = (
             work.take().expect(RUNS_ONCE),
             sql.to_owned(),
@@ -270,7 +275,7 @@ fn on_worker<T: Send + 'static>(
             let rows = count(&value);
             Ok((value, rows))
         }
-    })
+    }))
 }
 
 #[track_caller]

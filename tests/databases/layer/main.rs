@@ -171,4 +171,15 @@ mod sqlite {
     }
 
     every_database!();
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_call_with_a_literal_text_as_a_parameter_can_be_spawned() {
+        async fn length(db: &impl Query) -> Result<i64, Error> {
+            db.query_one("SELECT length(?)", ["tea"], |row| row.get(0))
+                .await
+        }
+        let db = pool(builder()).await;
+        let task = tokio::spawn(async move { length(&db).await });
+        assert_eq!(task.await.unwrap().unwrap(), 3);
+    }
 }
