@@ -27,12 +27,15 @@ enum Connection<'a, S> {
 }
 
 impl<'a, S> Held<'a, S> {
-    pub(crate) fn loan(loan: AnyLoan<S>, deadline: Option<Instant>) -> Self {
-        let connection = Connection::Loan(loan);
+    pub(crate) fn loan(loan: AnyLoan<S>) -> Self {
         Self {
-            connection,
-            deadline,
+            connection: Connection::Loan(loan),
+            deadline: None,
         }
+    }
+
+    pub(crate) fn with_deadline(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
     }
 
     pub(crate) fn shared(loan: AnyLoan<S>) -> Self {
@@ -168,8 +171,11 @@ impl<'a, S: Session> Call<'a, S> {
     }
 
     pub(crate) fn complete(mut self, outcome: Outcome<'_>) {
-        if matches!(outcome, Outcome::Failed(error) if error.is_conflict()) {
-            self.state().lock().has_conflict = true;
+        if let Outcome::Failed(error) = outcome {
+            let is_in_doubt = self.kind == Kind::Write && error.kind() == ErrorKind::TimedOut;
+            let mut loan = self.state().lock();
+            loan.has_conflict |= error.is_conflict();
+            loan.abandoned_writes += usize::from(is_in_doubt);
         }
         if let Some(observation) = self.observation.take() {
             observation.end(&*self.held, outcome);

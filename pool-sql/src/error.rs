@@ -22,8 +22,8 @@ pub enum ErrorKind {
     /// `query_one` or `query_opt` got another number of rows. The statement did run. `is_no_rows`
     /// tells none from too many.
     RowCount,
-    /// A scope's `timeout` passed while the statement was running. The statement is stopped, and may
-    /// or may not have taken effect. A wait for a loan that times out has the kind `Pool`.
+    /// A scope's `timeout` passed after the call got its first loan. A running statement is stopped,
+    /// and may or may not have taken effect. A first wait that times out has the kind `Pool`.
     TimedOut,
     /// The call cannot work here, and nothing ran. The text gives the remedy.
     Refused,
@@ -81,6 +81,12 @@ impl Error {
     pub fn timed_out() -> Self {
         let text = "the scope's `timeout` passed while the statement was running, so it was \
                     stopped; it may or may not have taken effect";
+        Self::new(ErrorKind::TimedOut, text)
+    }
+
+    /// The error of a call that had no time left for its next statement.
+    pub(crate) fn too_late() -> Self {
+        let text = "the scope's `timeout` passed before the statement could start";
         Self::new(ErrorKind::TimedOut, text)
     }
 

@@ -5,6 +5,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -68,20 +69,21 @@ impl<S: Session> Movable<S> {
         let Some(stand_in) = self.current().closed_copy() else {
             return Ok(false);
         };
-        self.enter(&stand_in);
+        let deadline = self.current().state().lock().deadline;
+        self.enter(&stand_in, deadline);
         if !self.replace(Arc::new(Box::new(stand_in))) {
             return Ok(false);
         }
         let loan = S::borrow(&*self.pool, self.begin.request).await?;
-        self.enter(&loan);
+        self.enter(&loan, deadline);
         loan.send(self.begin).await?;
         Ok(self.replace(loan))
     }
 
     /// Records the transaction in a connection's state.
-    fn enter(&self, session: &S) {
+    fn enter(&self, session: &S, deadline: Option<Instant>) {
         let mut loan = session.state().lock();
-        loan.depth = 1;
+        (loan.depth, loan.deadline) = (1, deadline);
         if let Step::Begin(modes) = self.begin.step {
             loan.isolation = modes.isolation;
         }

@@ -1,21 +1,18 @@
 //! Running a closure in a transaction, again and again until it loses no conflict.
 
 use std::future::pending;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
-use pool_core::adapter::Timer;
 
+use crate::target::TIMER;
 use crate::{Error, ErrorKind, Modes, Nest, Session, Source, Target, Transaction};
 
 /// How often the closure runs at most.
 const ATTEMPTS: u32 = 10;
 /// The longest pause before the second attempt. It doubles for each later one.
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
-
-/// A loan has no way to its pool's timer.
-static TIMER: LazyLock<Timer> = LazyLock::new(Timer::default);
 
 /// Transactions that commit and retry by themselves, on a pool, a loan or another transaction.
 pub trait Transact: Nest {
@@ -25,6 +22,9 @@ pub trait Transact: Nest {
     /// failure or a deadlock, `work` runs again after a random pause, ten times at most in all. So
     /// `work` must be safe to repeat, apart from its statements. Inside another transaction this is
     /// a savepoint, and only the outermost `transact` retries.
+    ///
+    /// On a scope, one `timeout` covers the waits and the statements of all attempts. It does not
+    /// interrupt the commit, or the other things that `work` does.
     ///
     /// # Errors
     ///
@@ -74,13 +74,16 @@ impl<'a, S: Session> Target<'_, 'a, S> {
     ///
     /// Those of [`Transact::transact`].
     pub async fn transact<T, E: From<S::Error>, F: Future<Output = Result<T, E>>>(
-        self,
+        mut self,
         modes: Modes,
         mut work: impl FnMut(Arc<Transaction<'a, S>>) -> F,
     ) -> Result<T, E> {
-        let mut attempt = 1;
+        let (deadline, mut attempt) = (self.new_deadline(), 1);
         loop {
             let transaction = Arc::new(self.nest(modes).await?);
+            if let Some(deadline) = deadline {
+                transaction.set_deadline(deadline);
+            }
             let result = work(Arc::clone(&transaction)).await;
             let Some(transaction) = Arc::into_inner(transaction) else {
                 let text = "the closure kept its transaction, which therefore cannot be committed";
@@ -89,14 +92,16 @@ impl<'a, S: Session> Target<'_, 'a, S> {
                 ));
             };
             let may_retry = transaction.is_outermost() && attempt < ATTEMPTS;
+            let pause = (FIRST_PAUSE * 2_u32.pow(attempt - 1)).mul_f64(fastrand::f64());
+            let has_time = || deadline.is_none_or(|it| Instant::now() + pause < it);
             match end(transaction, result).await {
                 Ok(value) => return Ok(value),
-                Err(Failure::Conflict(_)) if may_retry => {}
+                Err(Failure::Conflict(_)) if may_retry && has_time() => {}
                 Err(Failure::Conflict(error) | Failure::Other(error)) => return Err(error),
             }
-            let pause = (FIRST_PAUSE * 2_u32.pow(attempt - 1)).mul_f64(fastrand::f64());
             // If the timer has no thread, the next attempt is made at once.
             let _ = TIMER.timeout(pause, pending::<()>()).await;
+            self.request.deadline = deadline;
             attempt += 1;
         }
     }
@@ -124,6 +129,8 @@ async fn end<S: Session, T, E: From<S::Error>>(
                 (error.into(), is_conflict)
             }
         },
+        // Dropping the transaction rolls it back too, and does not wait for a stalled server.
+        Err(error) if transaction.state().lock().is_late() => (error, false),
         Err(error) => {
             let may_have_committed =
                 |it: S::Error| it.as_ref().kind() == ErrorKind::TransactionEnded;

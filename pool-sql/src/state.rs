@@ -1,6 +1,7 @@
 //! The layer's record of one connection, and the rules for which calls may use it.
 
 use std::fmt;
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 use pool_core::{Events, Settings};
@@ -28,6 +29,8 @@ pub(crate) struct LoanState {
     pub connection_has_child: bool,
     /// Whether a statement in them lost a conflict with another transaction.
     pub has_conflict: bool,
+    /// When the scope's `timeout` ends the `transact` that has this loan.
+    pub deadline: Option<Instant>,
     /// How many calls are under way.
     pub calls: usize,
     /// Whether one of those is a stream or a COPY. Another call could wait behind it for ever.
@@ -83,6 +86,10 @@ impl fmt::Debug for State {
 }
 
 impl LoanState {
+    pub fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|it| it <= Instant::now())
+    }
+
     /// Checks that a call may use the connection now. The call is made on the transaction at `depth`,
     /// or without one on the connection itself.
     pub fn admit(&self, session: &impl Session, depth: Option<usize>) -> Result<(), Error> {
@@ -95,6 +102,9 @@ impl LoanState {
                         and would undo this call if it rolled back; make the call on that \
                         transaction, or end it first";
             return Err(Error::new(ErrorKind::Refused, text));
+        }
+        if self.is_late() {
+            return Err(Error::too_late());
         }
         match self.depth {
             0 => Ok(()),

@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::sync::LazyLock;
 use std::time::Instant;
+
+use pool_core::adapter::Timer;
 
 use crate::call::Kind;
 use crate::movable::Movable;
@@ -11,6 +14,9 @@ use crate::{AnyLoan, AnyPool, Call, Error, ErrorKind, Held, Origin, Request, Ses
 
 /// How many connections one call on a pool may try, while each proves dead before anything ran.
 const ATTEMPTS: usize = 4;
+
+/// A loan has no way to its pool's timer.
+pub(crate) static TIMER: LazyLock<Timer> = LazyLock::new(Timer::default);
 
 /// Where a call runs: on a pool that is borrowed for `'p`, or on a connection borrowed for `'a`.
 #[must_use]
@@ -148,6 +154,12 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         }
     }
 
+    /// When the scope's `timeout` would end a call that starts now.
+    pub(crate) fn new_deadline(&self) -> Option<Instant> {
+        let timeout = self.as_pool()?.timeout()?;
+        Instant::now().checked_add(timeout)
+    }
+
     fn kind(&self) -> Kind {
         match self.request.writes {
             true => Kind::Write,
@@ -179,10 +191,9 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         B: Future<Output = Result<AnyLoan<S>, S::Error>>,
         F: Future<Output = Result<T, S::Error>>,
     {
-        if let Place::Pool(pool) = self.place {
-            let timeout = pool.timeout();
-            self.request.deadline = timeout.and_then(|limit| Instant::now().checked_add(limit));
-        }
+        // A later attempt of a `transact` has the deadline of the first.
+        let is_repeated = self.request.deadline.is_some();
+        self.request.deadline = self.request.deadline.or_else(|| self.new_deadline());
         if let Place::Movable(movable) = self.place
             && !movable.is_first_call()
         {
@@ -191,16 +202,25 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         let mut attempt = 1;
         loop {
             let mut observation = Observation::start::<S>(sql, self.request);
-            let held = match self.hold(sql, &mut borrow).await {
+            let waiting = Waiting(&observation, self.as_pool());
+            let held = match is_repeated || attempt > 1 {
+                false => self.hold(sql, &mut borrow).await,
+                true => Box::pin(self.hold_again(sql, &mut borrow)).await,
+            };
+            std::mem::forget(waiting);
+            let held = match held {
                 Ok(held) => held,
                 Err(error) => {
-                    observation.refuse(self.label(), error.as_ref());
+                    observation.end_wait(self.label(), Outcome::Failed(error.as_ref()));
                     return Err(error);
                 }
             };
             let running = observation.run(&*held, sql);
             let call = Call::new(held.clone(), kind, observation);
-            let error = match self.within_deadline(work(held.clone(), self.request)).await {
+            let error = match self
+                .within(held.deadline(), work(held.clone(), self.request))
+                .await
+            {
                 Some(Ok(output)) => return Ok((output, call)),
                 Some(Err(error)) => error,
                 None => Error::timed_out().into(),
@@ -238,24 +258,37 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
                 {
                     return Err(Error::new(ErrorKind::Refused, text).into());
                 }
-                (Held::loan(loan, self.request.deadline), None)
+                (Held::loan(loan), None)
             }
         };
         let mut loan = held.state().lock();
         loan.admit(&*held, depth)?;
         loan.calls += 1;
+        let deadline = self.request.deadline.or(loan.deadline);
         drop(loan);
-        Ok(held)
+        Ok(held.with_deadline(deadline))
     }
 
-    /// Gives `None` if the scope's `timeout` passes first.
-    async fn within_deadline<F: Future>(&self, work: F) -> Option<F::Output> {
-        let (Place::Pool(pool), Some(deadline)) = (self.place, self.request.deadline) else {
+    /// Like `hold`, in the time that earlier attempts have left. The pool would wait for the whole
+    /// `timeout` again.
+    async fn hold_again<B: Future<Output = Result<AnyLoan<S>, S::Error>>>(
+        &self,
+        sql: &str,
+        borrow: impl FnOnce(&'p dyn AnyPool<S>, Request) -> B,
+    ) -> Result<Held<'a, S>, S::Error> {
+        let held = self.within(self.request.deadline, self.hold(sql, borrow));
+        held.await.unwrap_or_else(|| Err(Error::too_late().into()))
+    }
+
+    /// Gives `None` if the deadline passes first.
+    async fn within<F: Future>(&self, deadline: Option<Instant>, work: F) -> Option<F::Output> {
+        let Some(deadline) = deadline else {
             return Some(work.await);
         };
         let time_left = deadline.saturating_duration_since(Instant::now());
-        // A pool that has given a loan has its timer thread, so this has no other way to fail.
-        pool.timer().timeout(time_left, work).await.ok()?
+        let timer = self.as_pool().map_or_else(|| &*TIMER, AnyPool::timer);
+        // A timer that cannot start its thread cannot keep the deadline, so that ends the call too.
+        timer.timeout(time_left, work).await.ok()?
     }
 
     fn label(&self) -> &str {
@@ -263,6 +296,17 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
             Place::Pool(pool) => pool.label(),
             Place::Connection(session, _) => &session.state().labels.pool,
             Place::Movable(movable) => &movable.pin().state().labels.pool,
+        }
+    }
+}
+
+/// Reports a call that is dropped while it waits for a loan of this pool.
+struct Waiting<'a, S>(&'a Observation, Option<&'a dyn AnyPool<S>>);
+
+impl<S> Drop for Waiting<'_, S> {
+    fn drop(&mut self) {
+        if let Some(pool) = self.1 {
+            self.0.end_wait(pool.label(), Outcome::Abandoned);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::ops::Deref;
+use std::time::Instant;
 
 use pool_core::{Lend, Lender};
 
@@ -135,8 +136,12 @@ impl<'a, S: Session> Target<'_, 'a, S> {
             Access::Indirect
         };
         let start = |held, request| Transaction::start(held, modes, access, request);
+        let sql = match self.is_connection() || self.as_pool().is_some() {
+            true => "BEGIN",
+            false => "SAVEPOINT",
+        };
         // A `BEGIN` that is dropped is rolled back, so it leaves no write in doubt.
-        let (mut transaction, call) = self.start("BEGIN", Kind::Harmless, start).await?;
+        let (mut transaction, call) = self.start(sql, Kind::Harmless, start).await?;
         call.complete(Outcome::Rows(None));
         if let Some(pool) = self.as_pool().filter(|_| S::DEFERS_BEGIN) {
             let begin = transaction.command(Step::Begin(modes));
@@ -272,6 +277,15 @@ impl<'a, S: Session> Transaction<'a, S> {
         }
     }
 
+    /// Has every later statement of this transaction's own loan end by `deadline`.
+    pub(crate) fn set_deadline(&self, deadline: Instant) {
+        let set = |session: &S| session.state().lock().deadline = Some(deadline);
+        match self.held.as_movable() {
+            Some(movable) => set(&movable.current()),
+            None => set(&self.held),
+        }
+    }
+
     pub(crate) fn is_outermost(&self) -> bool {
         self.depth == 1
     }
@@ -284,10 +298,11 @@ impl<'a, S: Session> Transaction<'a, S> {
             let rollback = self.command(Step::Rollback);
             self.held.send(Command { depth, ..rollback }).await?;
         }
-        let sql = if step == Step::Commit {
-            "COMMIT"
-        } else {
-            "ROLLBACK"
+        let sql = match (step, self.is_outermost()) {
+            (Step::Commit, true) => "COMMIT",
+            (Step::Commit, false) => "RELEASE SAVEPOINT",
+            (_, true) => "ROLLBACK",
+            (_, false) => "ROLLBACK TO SAVEPOINT",
         };
         let mut observation = Observation::start::<S>(sql, self.request);
         let _running = observation.run(&*self.held, sql);

@@ -106,9 +106,9 @@ impl Observation {
     }
 
     /// Ends a call that got no connection, or was refused.
-    pub fn refuse(self, pool: &str, error: &Error) {
+    pub fn end_wait(&self, pool: &str, outcome: Outcome<'_>) {
         #[cfg(feature = "tracing")]
-        self.span.refuse(pool, error);
+        self.span.end_wait(pool, outcome);
     }
 
     /// Notes that the call has its connection. Keep the guard until the statement has answered.

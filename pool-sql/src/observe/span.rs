@@ -9,7 +9,7 @@ use tracing::field::Empty;
 use tracing::{Span, info_span, warn};
 
 use super::{Outcome, redact};
-use crate::{Error, Request, Session};
+use crate::{Request, Session};
 
 const TARGET: &str = "pinjam::query";
 
@@ -53,9 +53,9 @@ impl StatementSpan {
         }
     }
 
-    pub fn refuse(self, pool: &str, error: &Error) {
+    pub fn end_wait(&self, pool: &str, outcome: Outcome<'_>) {
         self.record_wait(pool, Instant::now());
-        self.record_outcome(Outcome::Failed(error));
+        self.record_outcome(outcome);
     }
 
     pub fn run<'a, S: Session>(

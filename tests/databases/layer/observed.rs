@@ -40,8 +40,25 @@ macro_rules! observed_tests {
             assert!(span.contains_key("db.namespace") && !span.contains_key("error.type"));
             assert_eq!(span.contains_key("server.port"), SYSTEM != "sqlite");
 
-            db.begin().await.unwrap().commit().await.unwrap();
+            let tx = db.begin().await.unwrap();
+            let savepoint = tx.transaction().await.unwrap();
+            assert_eq!(recorder.last_span()["otel.name"], "SAVEPOINT");
+            savepoint.commit().await.unwrap();
+            assert_eq!(recorder.last_span()["otel.name"], "RELEASE");
+            tx.commit().await.unwrap();
             assert_eq!(recorder.last_span()["otel.name"], "COMMIT");
+        }
+
+        #[tokio::test(flavor = "multi_thread")]
+        async fn a_call_that_is_dropped_while_it_waits_is_reported_as_abandoned() {
+            let (db, recorder) = observed("dropped", builder().max_size(1)).await;
+            let _loan = db.acquire().await.unwrap();
+            let limit = std::time::Duration::from_millis(20);
+            tokio::time::timeout(limit, count(&db)).await.unwrap_err();
+            let span = recorder.last_span();
+            assert_eq!(span["error.type"], "Abandoned");
+            assert!(span.contains_key("pinjam.wait_time"));
+            assert!(!span.contains_key("pinjam.execution_time"));
         }
 
         #[tokio::test(flavor = "multi_thread")]

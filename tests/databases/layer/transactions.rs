@@ -241,6 +241,39 @@ macro_rules! transaction_tests {
             assert_eq!(count(&db).await, 2);
             assert_eq!(db.stats().abandoned_queries, 2);
         }
+
+        #[tokio::test(flavor = "multi_thread")]
+        async fn a_scopes_timeout_covers_the_statements_of_transact() {
+            let timeout = std::time::Duration::from_secs(1);
+            let db = pool(builder().max_size(1)).await;
+            let scope = db.scope().timeout(timeout);
+            let late = scope.transact(async |tx| {
+                insert(&tx, 3).await?;
+                tx.transact(async |inner| inner.batch_execute(SLOW).await)
+                    .await
+            });
+            assert_eq!(late.await.unwrap_err().kind(), ErrorKind::TimedOut);
+            assert_eq!(count(&db).await, 2);
+
+            let late = scope.blocking().transact(|tx| tx.batch_execute(SLOW));
+            assert_eq!(late.unwrap_err().kind(), ErrorKind::TimedOut);
+            assert_eq!(count(&db).await, 2);
+
+            let late = scope.transact(async |tx| {
+                tokio::time::sleep(timeout).await;
+                insert(&tx, 3).await
+            });
+            assert_eq!(late.await.unwrap_err().kind(), ErrorKind::TimedOut);
+            assert_eq!(count(&db).await, 2);
+
+            let ignored = scope.transact(async |tx| {
+                insert(&tx, 3).await?;
+                tx.batch_execute(SLOW).await.unwrap_err();
+                Ok::<(), Error>(())
+            });
+            assert_eq!(ignored.await.unwrap_err().kind(), ErrorKind::Refused);
+            assert_eq!(count(&db).await, 2);
+        }
     };
 }
 
@@ -291,6 +324,24 @@ macro_rules! server_transaction_tests {
             });
             assert!(lost.unwrap_err().is_conflict());
             assert_eq!((outer, inner), (10, 10));
+        }
+
+        #[tokio::test(flavor = "multi_thread")]
+        async fn a_later_attempt_waits_only_for_what_is_left_of_the_timeout() {
+            let db = pool(builder().max_size(1)).await;
+            let scope = db.scope().timeout(std::time::Duration::from_secs(2));
+            let has_loan = tokio::sync::Notify::new();
+            let transact = scope.transact(async |tx| {
+                has_loan.notify_one();
+                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                tx.batch_execute(CONFLICT).await
+            });
+            let (late, _rival) = tokio::join!(transact, async {
+                has_loan.notified().await;
+                db.acquire().await.unwrap()
+            });
+            // The pool's own timeout would come later, and have the kind `Pool`.
+            assert_eq!(late.unwrap_err().kind(), ErrorKind::TimedOut);
         }
 
         #[tokio::test(flavor = "multi_thread")]
