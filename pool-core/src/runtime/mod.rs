@@ -119,7 +119,7 @@ impl<C: Lend> Engine<C> {
     }
 
     /// Tells the machine of an event, after giving it the resources in the thread cache.
-    #[inline]
+    #[inline(always)]
     pub fn step<T>(self: &Arc<Self>, event: impl FnOnce(&mut Machine<C>, &mut Step<C>) -> T) -> T {
         self.step_without_drain(|machine, step| {
             self.cache.drain(|entry| machine.give_back(entry, step));

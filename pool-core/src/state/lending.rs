@@ -54,7 +54,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     }
 
     /// Serves a caller who will wait for up to `timeout`.
-    #[inline]
+    #[inline(always)]
     pub fn request(&mut self, waiter: W, timeout: Timeout, step: &mut Step<R, W>) -> Answer<R> {
         if !self.started {
             self.started = true;
@@ -74,7 +74,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
 
     /// Queues a waiter at the position of `ticket`. A waiter that was handed an unfit resource
     /// comes back here with its old ticket.
-    #[inline]
+    #[inline(always)]
     pub fn enqueue(&mut self, waiter: W, ticket: Ticket, step: &mut Step<R, W>) -> Answer<R> {
         if self.phase == Phase::Closed {
             return Answer::Refused(self.refusal(ErrorKind::Closed, step.now));
@@ -189,6 +189,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         }
     }
 
+    #[inline]
     pub(super) fn new_ticket(&mut self, timeout: Timeout, step: &Step<R, W>) -> Ticket {
         self.next_ticket += 1;
         Ticket {
@@ -276,7 +277,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         step.reply(waiter, Reply::Resource(resource));
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_waiter(&mut self, connect: Option<Nanos>, step: &mut Step<R, W>) -> W {
         self.note_loan();
         loop {

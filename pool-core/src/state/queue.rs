@@ -50,7 +50,7 @@ impl<W> Queue<W> {
     }
 
     /// Adds a waiter at the position of its ticket, which for a new ticket is the back.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, ticket: Ticket, waiter: W) {
         self.len += 1;
         if ticket.number < self.unsorted_from {
@@ -100,7 +100,7 @@ impl<W> Queue<W> {
         (self.entries).binary_search_by_key(&number, |(ticket, _)| ticket.number)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, index: usize) -> Option<(Ticket, W)> {
         let (ticket, waiter) = self.entries.get_mut(index)?;
         let taken = (*ticket, waiter.take()?);
