@@ -9,13 +9,11 @@ use crossbeam_utils::CachePadded;
 
 use super::acquire::Acquire;
 use super::scope::Conditions;
-#[cfg(doc)]
-use crate::ErrorKind;
 use crate::runtime::{Engine, Request};
 use crate::state::Goal;
 use crate::types::record::Site;
 use crate::types::time::Nanos;
-use crate::{ConfigError, Error, Health, Lend, Limits, Loan, Scope, Stats, block_on};
+use crate::{ConfigError, Error, ErrorKind, Health, Lend, Limits, Loan, Scope, Stats, block_on};
 
 /// The methods of a pool. Both pool types, and every derived pool, deref to this.
 ///
@@ -178,7 +176,7 @@ impl<C: Lend> Lender<C> {
         let engine = self.engine();
         engine.reach(Goal::Warm, engine.acquire_timeout).await?;
         (engine.connector.check_budget())
-            .map_err(|why| Error::over_budget(engine.events.shared_label(), why.into().into()))
+            .map_err(|why| Error::caused_by(self.label(), ErrorKind::OverBudget, why.into()))
     }
 
     /// The blocking form of [`warm_up`](Self::warm_up).

@@ -46,7 +46,7 @@ impl<C: Lend> Entry<C> {
             runtime: RuntimeId::current(),
             shared: Arc::new(shared),
             guard: None,
-            stopwatch: Stopwatch::new(),
+            stopwatch: Stopwatch::default(),
         })
     }
 }

@@ -90,7 +90,7 @@ impl<C: Lend> Engine<C> {
             runner,
             timer: Self::timer(this.clone()),
             machine: Mutex::new(machine).into(),
-            loan_totals: parking_lot::Mutex::new(LoanTotals::new()).into(),
+            loan_totals: CachePadded::default(),
         });
         let this = Arc::downgrade(&engine);
         (engine.events).on_abandoned_query(move || {

@@ -13,7 +13,7 @@ use super::runner::Role;
 pub fn block_on<F: Future>(future: F) -> F::Output {
     let parker = Parker::new();
     let waker = Waker::from(parker.unparker());
-    let _role = Restore(Role::BlockedCaller.assume());
+    let _role = scopeguard::guard(Role::BlockedCaller.assume(), |before| _ = before.assume());
     // Inside a task, tokio's budget would run out and make the future wait for a yield.
     #[cfg(feature = "tokio")]
     let future = tokio::task::coop::unconstrained(future);
@@ -25,15 +25,6 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
             Poll::Pending if tokio::runtime::worker_index().is_some() => park_worker(&parker),
             Poll::Pending => parker.park(),
         }
-    }
-}
-
-/// Gives the thread its previous role back.
-struct Restore(Role);
-
-impl Drop for Restore {
-    fn drop(&mut self) {
-        self.0.assume();
     }
 }
 

@@ -4,8 +4,9 @@
 //! resource times one in every such period exactly, and it counts for all those since the last.
 //! Timing and recording every loan would make an uncontended one take 79 ns in place of 22.
 
-use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos, TimePoint};
+use crate::types::time::{COARSE_LAG, CoarseInstant, Instant, Nanos};
 
+#[derive(Default)]
 pub(super) struct Stopwatch {
     started: Option<Instant>,
     next_sample: CoarseInstant,
@@ -14,14 +15,6 @@ pub(super) struct Stopwatch {
 }
 
 impl Stopwatch {
-    pub fn new() -> Self {
-        Self {
-            started: None,
-            next_sample: TimePoint(0),
-            counted: 0,
-        }
-    }
-
     /// `always` times the loan exactly even if it is not a sample.
     #[inline]
     pub fn start(&mut self, now: CoarseInstant, always: bool) {

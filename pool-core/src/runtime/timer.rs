@@ -64,13 +64,24 @@ impl Timer {
         future: F,
     ) -> io::Result<Option<F::Output>> {
         let deadline = Instant::now().after(limit.into());
-        let (mut future, mut sleeper) = (pin!(future), Sleeper(&self.0, None));
+        let mut future = pin!(future);
+        // A waker may run any code when it is dropped, so each is dropped after unlocking.
+        let mut key = scopeguard::guard(None, |key| {
+            drop(key.and_then(|key| self.0.schedule.lock().sleepers.remove(&key)));
+        });
         poll_fn(|context| match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Ok(Some(output))),
             Poll::Pending if Instant::now() >= deadline => Poll::Ready(Ok(None)),
             Poll::Pending => {
                 self.start()?;
-                sleeper.wake_at(deadline, context.waker().clone());
+                let (waker, mut schedule) = (context.waker().clone(), self.0.schedule.lock());
+                if deadline < schedule.next_wake() {
+                    self.0.changed.notify_one();
+                }
+                schedule.next_number += 1;
+                let key = *key.get_or_insert((deadline, schedule.next_number));
+                let _old_waker = schedule.sleepers.insert(key, waker);
+                drop(schedule);
                 Poll::Pending
             }
         })
@@ -142,31 +153,6 @@ impl Schedule {
     fn next_wake(&self) -> Instant {
         let first = self.sleepers.keys().next();
         first.map_or(Instant::NEVER, |&(deadline, _)| deadline)
-    }
-}
-
-/// One future's entry in the schedule, if it has one yet. Dropping this removes the entry.
-struct Sleeper<'a>(&'a Shared, Option<(Instant, u64)>);
-
-impl Sleeper<'_> {
-    fn wake_at(&mut self, deadline: Instant, waker: Waker) {
-        let mut schedule = self.0.schedule.lock();
-        if deadline < schedule.next_wake() {
-            self.0.changed.notify_one();
-        }
-        schedule.next_number += 1;
-        let key = *self.1.get_or_insert((deadline, schedule.next_number));
-        let _old_waker = schedule.sleepers.insert(key, waker);
-        drop(schedule);
-    }
-}
-
-impl Drop for Sleeper<'_> {
-    fn drop(&mut self) {
-        if let Some(key) = self.1 {
-            // The waker is dropped after the lock is released, as it may run any code.
-            let _waker = self.0.schedule.lock().sleepers.remove(&key);
-        }
     }
 }
 

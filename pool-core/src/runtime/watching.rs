@@ -8,15 +8,6 @@ use crate::types::error::Asked;
 use crate::types::time::{Instant, Nanos};
 use crate::{Error, Lend};
 
-/// Removes a watcher whose future is dropped.
-struct Leave<'a, C: Lend>(&'a Arc<Engine<C>>, Ticket);
-
-impl<C: Lend> Drop for Leave<'_, C> {
-    fn drop(&mut self) {
-        self.0.leave(self.1, |_| ());
-    }
-}
-
 impl<C: Lend> Engine<C> {
     /// Removes a waiter or a watcher, if it is still there, and calls `count` under the same lock.
     pub(super) fn leave<T>(&self, ticket: Ticket, count: impl FnOnce(&mut Machine<C>) -> T) -> T {
@@ -41,7 +32,7 @@ impl<C: Lend> Engine<C> {
         }
         let (waiter, receiver) = Sender::channel();
         let ticket = self.step(|machine, step| machine.watch(goal, waiter, timeout, step));
-        let _leave = Leave(self, ticket);
+        let _leave = scopeguard::guard(ticket, |ticket| self.leave(ticket, |_| ()));
         let Reply::Refusal(refusal) = receiver.await else {
             return Ok(());
         };

@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use super::backoff::Backoff;
 use super::{Action, Goal, JobSpec, Machine, Phase, Reply, ReplySender, Step, Tracked};
 use crate::types::error::{Cause, HookError, Work};
 use crate::types::time::{Instant, Nanos};
@@ -312,8 +311,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
     }
 
     fn opened(&mut self, mut resource: R, job: &Job<W>, step: &mut Step<R, W>) {
-        let before = std::mem::replace(&mut self.backoff, Backoff::new());
-        step.drop_later(before.last_error);
+        step.drop_later(std::mem::take(&mut self.backoff).last_error);
         (self.is_probing, self.last_was_dead) = (false, false);
 
         self.ages

@@ -126,7 +126,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
             first_current_id: 1,
             failure_epoch: 0,
             last_was_dead: false,
-            backoff: Backoff::new(),
+            backoff: Backoff::default(),
             sweep_at: CoarseInstant::NEVER,
             wake_at: Instant::NEVER,
             limits,

@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 use crate::types::diagnosis::Diagnosis;
 use crate::types::record::{Borrower, Site};
 use crate::types::time::Nanos;
-use crate::{CloseReason, Health};
+use crate::{BoxError, CloseReason, Health};
 
 /// What a program can match on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -112,15 +112,10 @@ impl Error {
         Self { pool, report: None }
     }
 
-    /// `cause` is the connector's explanation.
-    pub(crate) fn over_budget(pool: SmolStr, cause: Cause) -> Self {
-        let refusal = Refusal::caused_by(ErrorKind::OverBudget, cause);
-        Self::new(pool, refusal, Asked::WarmUp, Nanos::ZERO)
-    }
-
-    pub(crate) fn scope_rejected(pool: SmolStr, cause: Cause) -> Self {
-        let refusal = Refusal::caused_by(ErrorKind::ScopeRejected, cause);
-        Self::new(pool, refusal, Asked::WarmUp, Nanos::ZERO)
+    /// An error that the connector's `cause` explains in full.
+    pub(crate) fn caused_by(label: &str, kind: ErrorKind, cause: BoxError) -> Self {
+        let refusal = Refusal::caused_by(kind, cause.into());
+        Self::new(label.into(), refusal, Asked::WarmUp, Nanos::ZERO)
     }
 
     /// What went wrong, for a program to match on.
@@ -170,42 +165,24 @@ impl fmt::Display for Error {
                 waited,
             }) => (&refusal.diagnosis, *asked, *waited),
         };
-        let headline = match self.kind() {
+        let kind = self.kind();
+        f.write_str(match kind {
             ErrorKind::TimedOut => return diagnosis.explain(f, asked, waited),
             ErrorKind::Closed => return f.write_str("is closed"),
             ErrorKind::Paused => return f.write_str("is paused"),
-            ErrorKind::ConnectFailed => {
-                return write_cause(f, "could not connect", diagnosis.last_error());
-            }
-            ErrorKind::OverBudget => {
-                return write_cause(f, "does not fit its server", diagnosis.last_error());
-            }
-            ErrorKind::NoThread => {
-                return write_cause(
-                    f,
-                    "could not start its timer thread",
-                    diagnosis.last_error(),
-                );
-            }
-            ErrorKind::ScopeRejected => {
-                return write_cause(
-                    f,
-                    "could not apply a scope's session values",
-                    diagnosis.last_error(),
-                );
-            }
+            ErrorKind::ConnectFailed => "could not connect",
+            ErrorKind::OverBudget => "does not fit its server",
+            ErrorKind::NoThread => "could not start its timer thread",
+            ErrorKind::ScopeRejected => "could not apply a scope's session values",
             ErrorKind::QueueFull => "has as many waiters as `max_waiters` allows",
-            ErrorKind::AllInUse => return f.write_str(ALL_IN_USE),
+            ErrorKind::AllInUse => ALL_IN_USE,
             ErrorKind::NotReady => "has no resource ready yet",
-        };
-        f.write_str(headline)?;
-        diagnosis.summarize(f)
+        })?;
+        match (kind, diagnosis.last_error()) {
+            (ErrorKind::QueueFull | ErrorKind::NotReady, _) | (_, None) => diagnosis.summarize(f),
+            (_, Some(cause)) => write!(f, ": {}", Chain(&**cause)),
+        }
     }
-}
-
-fn write_cause(f: &mut fmt::Formatter<'_>, headline: &str, cause: Option<&Cause>) -> fmt::Result {
-    f.write_str(headline)?;
-    cause.map_or(Ok(()), |cause| write!(f, ": {}", Chain(&**cause)))
 }
 
 /// `unwrap` and `main` print this form, so it is written for people to read.

@@ -102,19 +102,10 @@ pub(crate) struct Totals {
 }
 
 /// What is counted as loans end, which happens without the machine's lock.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct LoanTotals {
     pub holds: Samples,
     pub returned_in_transaction: u64,
-}
-
-impl LoanTotals {
-    pub fn new() -> Self {
-        Self {
-            holds: Samples::with_room(),
-            returned_in_transaction: 0,
-        }
-    }
 }
 
 impl Stats {
@@ -169,7 +160,7 @@ impl Stats {
 }
 
 /// How some times were spread, in whole microseconds and to within 1%. All zero if there were none.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Latency {
     /// How many there were.
@@ -208,31 +199,11 @@ impl Latency {
     }
 }
 
-impl fmt::Debug for Latency {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Latency")
-            .field("count", &self.count)
-            .field("median", &self.median)
-            .field("p95", &self.p95)
-            .field("p99", &self.p99)
-            .field("max", &self.max)
-            .finish()
-    }
-}
-
 /// A histogram of microseconds. It grows by 1 KiB for each doubling of its longest time.
 #[derive(Clone)]
 pub(crate) struct Samples(Histogram<u64>);
 
 impl Samples {
-    /// A histogram that records times of up to a second without allocating.
-    fn with_room() -> Self {
-        let mut samples = Self::default();
-        samples.record(Nanos::millis(1000), 1);
-        samples.0.reset();
-        samples
-    }
-
     #[inline]
     pub fn record(&mut self, time: Nanos, count: u64) {
         if count > 0 {
@@ -250,5 +221,11 @@ impl Samples {
 impl Default for Samples {
     fn default() -> Self {
         Self(Histogram::new(2).expect("two digits is a valid precision"))
+    }
+}
+
+impl fmt::Debug for Samples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
     }
 }

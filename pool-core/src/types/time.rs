@@ -43,7 +43,7 @@ impl From<Nanos> for Duration {
 }
 
 /// Nanoseconds since some start, on one of the two clocks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct TimePoint<const COARSE: bool>(pub u64);
 
 pub(crate) type Instant = TimePoint<false>;

@@ -38,10 +38,12 @@ impl Conditions {
                 Request::new(pool.engine(), site, Timeout { wait, scope }).await?
             }
         };
-        let timer = own_timeout.map(|timeout| HoldTimer {
-            engine: Arc::clone(pool.engine()),
-            timeout: timeout.into(),
-            since: Instant::now(),
+        let timer = own_timeout.map(|timeout| {
+            let start = (Arc::clone(pool.engine()), Instant::now());
+            scopeguard::guard(start, move |(engine, since)| {
+                let held = Instant::now().since(since);
+                engine.with_machine(|machine| machine.record_scoped_hold(timeout.into(), held));
+            })
         });
         let mut loan = Loan::new(entry).with_guard((timer, permits));
         if !self.session.is_empty() {
@@ -83,29 +85,6 @@ impl Conditions {
             applied.map_err(|why| checkout.rejected(why))?;
         }
         Ok(loan)
-    }
-}
-
-/// Tells the machine how long a loan under a scope's `timeout` was held.
-struct HoldTimer<C: Lend> {
-    engine: Arc<Engine<C>>,
-    timeout: Nanos,
-    since: Instant,
-}
-
-impl<C: Lend> Drop for HoldTimer<C> {
-    fn drop(&mut self) {
-        let held = Instant::now().since(self.since);
-        (self.engine).with_machine(|machine| machine.record_scoped_hold(self.timeout, held));
-    }
-}
-
-/// Counts a checkout that is dropped while it waits for a permit.
-struct Departure<'a, C: Lend>(&'a Checkout<'a, C>);
-
-impl<C: Lend> Drop for Departure<'_, C> {
-    fn drop(&mut self) {
-        (self.0.engine()).record_departure(self.0.site, self.0.started);
     }
 }
 
@@ -160,9 +139,10 @@ impl<'a, C: Lend> Checkout<'a, C> {
                 Poll::Ready(()) => Poll::Ready(true),
                 Poll::Pending => closed.as_mut().poll(context).map(|()| false),
             });
-            let departure = Departure(self);
+            let count_departure = |()| self.engine().record_departure(self.site, self.started);
+            let if_dropped = scopeguard::guard((), count_departure);
             let is_granted = self.within_deadline(either).await;
-            std::mem::forget(departure);
+            scopeguard::ScopeGuard::into_inner(if_dropped);
             is_granted?
         };
         match is_granted {
@@ -204,7 +184,7 @@ impl<'a, C: Lend> Checkout<'a, C> {
     }
 
     fn rejected(&self, why: BoxError) -> Error {
-        Error::scope_rejected(self.engine().events.shared_label(), why.into())
+        Error::caused_by(self.pool.label(), ErrorKind::ScopeRejected, why)
     }
 
     fn refuse(&self, kind: ErrorKind, text: impl Into<String>) -> Error {
