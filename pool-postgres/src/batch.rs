@@ -14,7 +14,7 @@ use pool_core::block_on;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, RowStream, Statement};
 
-use crate::connection::Call;
+use crate::call::Call;
 use crate::sql::{self, Class, Outline};
 use crate::statement::DriverResult;
 use crate::tap::Marker;
@@ -159,7 +159,7 @@ impl<'a> Batch<'a> {
             .each()
             .map(|(sql, _)| held.look_up(sql).map(|hit| hit.statement));
         let work = pin!(self.exchange(&held, call, cached.collect(), chain));
-        let (index, result) = match held.awaited(held.attend(call, work)).await {
+        let (index, result) = match held.awaited(held.poll_inline(call, work)).await {
             Ok(results) => (None, Ok(results)),
             Err(Failure { index, error, .. }) => (index, Err(error)),
         };
@@ -265,7 +265,7 @@ impl<'a> Batch<'a> {
                 )
             })
             .collect();
-        let commit = Marker::Commit.encode(&connection.marker);
+        let commit = Marker::Commit.encode(&connection.marker_secret);
         let mut end = pin!(maybe_done(connection.client.batch_execute(&commit)));
 
         // The driver queues a request at its first poll. No await lies between these polls, so the

@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use crate::dial::Canceller;
 use crate::driver::Driver;
 use crate::error::Cause;
-use crate::tap::{Activity, Death};
+use crate::tap::{Activity, CloseCause};
 use crate::{Connection, Error, ErrorKind};
 
 /// How long abandoned work may take to end by itself. A cancel request costs the server a process.
@@ -146,7 +146,7 @@ impl<D: Driver> Connection<D> {
 
     /// Stops what the last borrower left running, and rolls back its transaction.
     pub(crate) async fn abort_work(&self) -> Result<(), Error> {
-        if !self.borrower.left_nothing() {
+        if !self.borrower.has_no_pending_requests() {
             self.cancel_all().await?;
         }
         if self.in_transaction() {
@@ -165,7 +165,10 @@ impl<D: Driver> Connection<D> {
 
     /// Waits until all that the last borrower sent has ended, and cancels what is slow to end.
     pub(crate) async fn settle(&self) -> Result<(), Error> {
-        if self.cancel_until(pin!(D::run(self, &self.marker))).await? {
+        if self
+            .cancel_until(pin!(D::run(self, &self.marker_secret)))
+            .await?
+        {
             return Ok(());
         }
         let text = "an abandoned statement was not seen to stop at its cancel request";
@@ -191,8 +194,8 @@ impl<D: Driver> Connection<D> {
                 Activity::Working | Activity::Committing => {}
                 Activity::Quiet => silence += GRACE_PERIOD,
             }
-            if self.pool.patience.is_some_and(|limit| silence > limit) {
-                self.link.tap.lock().die(Death::Silent);
+            if self.pool.reply_timeout.is_some_and(|limit| silence > limit) {
+                self.link.tap.lock().close(CloseCause::Silent);
                 return Err(Error::new(ErrorKind::Connection, "the server fell silent"));
             }
         }
@@ -200,12 +203,12 @@ impl<D: Driver> Connection<D> {
 
     /// Sends one cancel request. Returns true if the server reports that it stopped a statement.
     async fn cancel_statement(&self) -> bool {
-        self.link.tap.lock().seen.cancelled = false;
+        self.link.tap.lock().session.cancelled = false;
         if self.cancel_handle().send(SEND_TIMEOUT).await.is_err() {
             return false;
         }
         let start = Instant::now();
-        while !self.link.tap.lock().seen.cancelled {
+        while !self.link.tap.lock().session.cancelled {
             if start.elapsed() > CONFIRM_TIMEOUT {
                 return false;
             }
@@ -225,15 +228,15 @@ impl<D: Driver> Connection<D> {
     ///
     /// While the session commits, keeps answering, or cannot be sent a cancel request, this has no
     /// time limit of its own. The pool gives it `reset_timeout`, and keeps the slot for that long.
-    pub(crate) async fn hang_up(self) {
+    pub(crate) async fn terminate(self) {
         self.task.abort.abort();
-        let Ok(mut socket) = self.task.remains.await else {
+        let Ok(mut socket) = self.task.socket.await else {
             return;
         };
         let (activity, is_silent, last_bytes) = {
             let mut tap = self.link.tap.lock();
-            let is_silent = tap.seen.death == Some(Death::Silent);
-            (tap.activity(), is_silent, tap.hang_up())
+            let is_silent = tap.session.close_cause == Some(CloseCause::Silent);
+            (tap.activity(), is_silent, tap.terminate())
         };
         let unanswered = AtomicU32::new(0);
         let mut ended = pin!(async {

@@ -1,8 +1,6 @@
 //! What the pool lends.
 
 use std::fmt;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -12,16 +10,15 @@ use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio_postgres::Client;
 
+use crate::Pooler;
 use crate::cache::Cache;
 use crate::cancel::CancelRights;
 use crate::connector::Shared;
 use crate::dial::{Address, Canceller, Socket};
 use crate::driver::Driver;
-use crate::errand::Errand;
+use crate::driver_task::DriverTask;
 use crate::link::Link;
-use crate::sql::{Class, Outline};
-use crate::tap::{Death, ENDS_SCOPE, Marker};
-use crate::{Error, ErrorKind, Pooler, sql};
+use crate::tap::Marker;
 
 /// A session with the server. A loan derefs to it, and hooks such as `setup` are given it.
 ///
@@ -34,7 +31,7 @@ pub struct Connection<D = Client> {
     pub(crate) server: Server,
     pub(crate) task: Task,
     /// The secret with which each [`Marker`] starts. Alone, it ends a loan.
-    pub(crate) marker: Box<str>,
+    pub(crate) marker_secret: Box<str>,
     pub(crate) cache: Mutex<Cache>,
     pub(crate) borrower: Borrower,
     pub(crate) state: pool_sql::State,
@@ -57,14 +54,14 @@ pub(crate) struct Server {
 pub(crate) struct Task {
     pub runtime: Handle,
     pub abort: AbortHandle,
-    pub errand: Arc<Errand>,
+    pub driver_task: Arc<DriverTask>,
     /// The socket, once the task has ended.
-    pub remains: oneshot::Receiver<Socket>,
+    pub socket: oneshot::Receiver<Socket>,
 }
 
 impl Task {
     /// Whether this thread is a worker of the task's runtime, and so wakes it cheaply.
-    fn is_at_hand(&self) -> bool {
+    pub fn is_on_worker_thread(&self) -> bool {
         tokio::runtime::worker_index().is_some()
             && Handle::try_current().is_ok_and(|it| it.id() == self.runtime.id())
     }
@@ -76,9 +73,9 @@ pub(crate) struct Borrower {
     /// Calls that were begun and not seen to end. A dropped one stays counted.
     pub open_calls: AtomicUsize,
     /// Whether requests were made that no call of ours waits for.
-    unwatched: AtomicBool,
+    pub has_unwatched_requests: AtomicBool,
     /// Whether the latest request ends a [`Transaction`](crate::Transaction).
-    pub ending: AtomicBool,
+    pub is_ending_transaction: AtomicBool,
     /// How many `BEGIN`s were left to the tap, to go with their transaction's first statement.
     pub deferred_begins: AtomicUsize,
     /// How many calls are waiting for their first reply.
@@ -88,23 +85,13 @@ pub(crate) struct Borrower {
     /// How many scripts are waiting for their reply.
     pub scripts: AtomicUsize,
     /// Is held while requests are queued, so that no other thread's land in the middle of a chain.
-    queue: ReentrantMutex<()>,
+    pub queue: ReentrantMutex<()>,
 }
 
 impl Borrower {
-    pub fn left_nothing(&self) -> bool {
-        self.open_calls.load(Relaxed) == 0 && !self.unwatched.load(Relaxed)
+    pub fn has_no_pending_requests(&self) -> bool {
+        self.open_calls.load(Relaxed) == 0 && !self.has_unwatched_requests.load(Relaxed)
     }
-}
-
-/// A call under way, to be given to [`Connection::end`].
-#[derive(Clone, Copy)]
-pub(crate) struct Call {
-    runs_before: u64,
-    /// Whether no other call was open when it began.
-    pub is_alone: bool,
-    /// Calls made side by side leave their requests to the task, to share a write.
-    pub attends: bool,
 }
 
 impl<D: Driver> Connection<D> {
@@ -112,11 +99,12 @@ impl<D: Driver> Connection<D> {
     pub(crate) fn in_transaction(&self) -> bool {
         let (tap, borrower) = (self.link.tap.lock(), &self.borrower);
         let awaits_begin = tap.deferred_begins_run() < borrower.deferred_begins.load(Relaxed);
-        (tap.seen.in_transaction || awaits_begin) && !borrower.ending.load(Relaxed)
+        (tap.session.in_transaction || awaits_begin)
+            && !borrower.is_ending_transaction.load(Relaxed)
     }
 
     /// Whether each transaction may reach another session.
-    pub(crate) fn roams(&self) -> bool {
+    pub(crate) fn is_transaction_pooled(&self) -> bool {
         self.server.pooler == Some(Pooler::Transaction)
     }
 
@@ -128,7 +116,7 @@ impl<D: Driver> Connection<D> {
 
     /// Queues an instruction to the tap.
     pub(crate) fn mark(&self, marker: Marker<'_>) {
-        self.enqueue(&marker.encode(&self.marker));
+        self.enqueue(&marker.encode(&self.marker_secret));
     }
 }
 
@@ -138,9 +126,9 @@ impl Connection {
     /// The session is reset afterwards all the same. These calls do not use the statement cache,
     /// and the client's own cancel token does not work: use [`cancel_handle`](Self::cancel_handle).
     pub fn client(&self) -> &Client {
-        self.borrower.unwatched.store(true, Relaxed);
+        self.borrower.has_unwatched_requests.store(true, Relaxed);
         self.borrower.unawaited.fetch_add(1, Relaxed);
-        self.borrower.ending.store(false, Relaxed);
+        self.borrower.is_ending_transaction.store(false, Relaxed);
         self.expire_types(false);
         &self.client
     }
@@ -155,136 +143,6 @@ impl Connection {
     /// back. It must be called before the loan's first request.
     pub(crate) fn enter_read_mode(&self) {
         self.link.tap.lock().enter_read_mode();
-    }
-
-    /// Awaits the first reply to a call. If this is dropped, the request may be anywhere between
-    /// the driver's queue and the server.
-    pub(crate) async fn awaited<T>(&self, request: impl Future<Output = T>) -> T {
-        struct Guard<'a> {
-            borrower: &'a Borrower,
-            has_reply: bool,
-        }
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                if !self.has_reply {
-                    self.borrower.unawaited.fetch_add(1, Relaxed);
-                }
-                self.borrower.awaited.fetch_sub(1, Relaxed);
-            }
-        }
-        self.borrower.awaited.fetch_add(1, Relaxed);
-        let mut guard = Guard {
-            borrower: &self.borrower,
-            has_reply: false,
-        };
-        let reply = request.await;
-        guard.has_reply = true;
-        reply
-    }
-
-    /// Awaits a part of a call, and does the task's work for it if that is quicker.
-    pub(crate) fn attend<F: Future>(
-        &self,
-        call: Call,
-        mut part: Pin<&mut F>,
-    ) -> impl Future<Output = F::Output> {
-        poll_fn(move |context| {
-            let _attendance = call.attends.then(|| self.task.errand.attend());
-            let _queue = self.borrower.queue.lock();
-            part.as_mut().poll(context)
-        })
-    }
-
-    /// Refuses SQL that would change a session which a pooler gives to others.
-    pub(crate) fn check_pooled(&self, sql: &str) -> Result<(), Error> {
-        if self.roams()
-            && let Some((what, remedy)) = sql::session_change(sql)
-        {
-            let text = format!(
-                "{what} would reach other clients through the pooler, which is taken to be in \
-                 transaction mode; use {remedy}, or declare the pooler to be in session mode"
-            );
-            return Err(Error::new(ErrorKind::Refused, text));
-        }
-        Ok(())
-    }
-
-    pub(crate) fn begin_call(&self, sql: &str) -> Result<Call, Error> {
-        self.check_pooled(sql)?;
-        let tap = self.link.tap.lock();
-        // The commands of a `Transaction` are exactly these.
-        if tap.has_local_scope()
-            && !matches!(sql, "COMMIT" | "ROLLBACK")
-            && Outline::of(sql.as_bytes()).class >= Class::Begin
-        {
-            return Err(Error::new(ErrorKind::Refused, ENDS_SCOPE));
-        }
-        let is_alone = self.borrower.open_calls.fetch_add(1, Relaxed) == 0;
-        self.borrower.ending.store(false, Relaxed);
-        Ok(Call {
-            runs_before: tap.seen.runs,
-            is_alone,
-            attends: is_alone && !self.task.is_at_hand(),
-        })
-    }
-
-    /// Ends a call with its result.
-    pub(crate) fn end<T>(
-        &self,
-        call: Call,
-        result: Result<T, tokio_postgres::Error>,
-    ) -> Result<T, Error> {
-        self.borrower.open_calls.fetch_sub(1, Relaxed);
-        result.map_err(|error| self.explain(call, error))
-    }
-
-    /// Goes on with a call that has only begun.
-    pub(crate) fn carry_on<T>(
-        &self,
-        call: Call,
-        result: Result<T, tokio_postgres::Error>,
-    ) -> Result<T, Error> {
-        result.or_else(|error| self.end(call, Err(error)))
-    }
-
-    #[cold]
-    fn explain(&self, call: Call, error: tokio_postgres::Error) -> Error {
-        if error.as_db_error().is_none() {
-            // The driver gave up by itself, so the server may still be at work.
-            self.borrower.unwatched.store(true, Relaxed);
-        }
-        let error = self.link.explain(error);
-        let seen = &self.link.tap.lock().seen;
-        let lost = |text: &str| Error::new(ErrorKind::Connection, text);
-        let error = match &seen.death {
-            Some(Death::ResetFailed(why)) => lost(&format!(
-                "the connection was closed, as its reset failed: {why}"
-            )),
-            Some(Death::Silent) => lost("the connection was closed, as the server fell silent"),
-            Some(Death::Garbled) => lost("the connection was closed, as it broke the protocol"),
-            Some(Death::Rejected) => return error,
-            Some(Death::Closed) | None => error,
-        };
-        let is_lost = seen.death.is_some() || self.client.is_closed();
-        error.with_never_ran(is_lost && seen.runs <= call.runs_before)
-    }
-
-    pub(crate) async fn run_script(&self, sql: &str) -> Result<(), Error> {
-        self.end_with_script(self.begin_call(sql)?, sql).await
-    }
-
-    /// Runs the statements for which `call` was begun, and ends it.
-    pub(crate) async fn end_with_script(&self, call: Call, sql: &str) -> Result<(), Error> {
-        struct Guard<'a>(&'a AtomicUsize);
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
-            }
-        }
-        self.borrower.scripts.fetch_add(1, Relaxed);
-        let _guard = Guard(&self.borrower.scripts);
-        let request = pin!(self.client.batch_execute(sql));
-        self.end(call, self.awaited(self.attend(call, request)).await)
     }
 }
 

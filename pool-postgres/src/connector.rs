@@ -13,16 +13,16 @@ use crate::config::{Endpoint, Host};
 use crate::connection::{Borrower, Server, Task};
 use crate::dial::Dialer;
 use crate::driver::Driver;
-use crate::errand::Errand;
+use crate::driver_task::DriverTask;
 use crate::error::Cause;
-use crate::link::{Link, Tapped, drive};
+use crate::link::{Link, TappedSocket, drive};
 use crate::reset::{Reset, text_rows};
-use crate::tap::{LoanEnd, Marker, Profile, Seen, identity_sql};
+use crate::tap::{LoanEnd, Marker, Profile, SessionState, identity_sql};
 use crate::{Connection, Error, ErrorKind, Pooler, Postgres, scope};
 
 const DEFAULT_CACHE: usize = 256;
 
-/// Unlike `SHOW transaction_read_only`, this is blind to what a borrower has set.
+/// Unlike `SHOW transaction_read_only`, this ignores what a borrower has set.
 const SERVER_IS_READ_ONLY: &str = "SELECT pg_catalog.pg_is_in_recovery() OR reset_val::bool \
     FROM pg_catalog.pg_settings WHERE name = 'default_transaction_read_only'";
 
@@ -30,7 +30,7 @@ const SERVER_IS_READ_ONLY: &str = "SELECT pg_catalog.pg_is_in_recovery() OR rese
 #[derive(Clone, Default)]
 pub(crate) struct Sessions {
     cache: Option<usize>,
-    /// There once a pool has configured the connector.
+    /// It is set when a pool configures the connector.
     pool: Option<Arc<Shared>>,
 }
 
@@ -42,8 +42,8 @@ pub(crate) struct Shared {
     pub reads: crate::read::Queue,
     read_only: bool,
     cache: usize,
-    /// How long a server may take over what is all but a ping.
-    pub patience: Option<Duration>,
+    /// The timeout for a ping, a probe, or a reset that is sent by itself.
+    pub reply_timeout: Option<Duration>,
     pub migrations: Arc<Migrations>,
 }
 
@@ -68,12 +68,12 @@ impl Postgres {
         let marker = marker_secret()?;
         let dialed = pool
             .dialer
-            .dial(|socket| Tapped::new(socket, &marker))
+            .dial(|socket| TappedSocket::new(socket, &marker))
             .await;
         let dialed = dialed.map_err(|error| Error::caused_by(Cause::Dial(error)))?;
-        let (link, remains) = dialed.handle;
-        let driver = drive(dialed.connection, Arc::clone(&link), pool.patience);
-        let (errand, task) = Errand::new(Box::pin(driver));
+        let (link, socket) = dialed.handle;
+        let driver = drive(dialed.connection, Arc::clone(&link), pool.reply_timeout);
+        let (driver_task, task) = DriverTask::new(Box::pin(driver));
         let task = tokio::spawn(task);
         let state = pool_sql::State::new(&pool.settings).with_database(pool.dialer.database());
         let Host { endpoint, port } = &dialed.address.host;
@@ -99,10 +99,10 @@ impl Postgres {
             task: Task {
                 runtime: Handle::current(),
                 abort: task.abort_handle(),
-                errand,
-                remains,
+                driver_task,
+                socket,
             },
-            marker: marker.into(),
+            marker_secret: marker.into(),
             cache: Mutex::new(Cache::new(pool.cache, now)),
             borrower: Borrower::default(),
             state,
@@ -143,7 +143,7 @@ impl Lend for Postgres {
             reads: Default::default(),
             read_only: settings.read_only,
             cache: self.sessions.cache.unwrap_or(DEFAULT_CACHE),
-            patience: limits.iter().filter_map(|limit| limit.duration()).min(),
+            reply_timeout: limits.iter().filter_map(|limit| limit.duration()).min(),
             migrations: Arc::default(),
         }));
         Ok(())
@@ -208,7 +208,7 @@ impl Connector for Postgres {
     }
 
     async fn close(&self, connection: Connection) {
-        connection.hang_up().await;
+        connection.terminate().await;
     }
 }
 
@@ -216,21 +216,25 @@ impl Connector for Postgres {
 impl<D: Driver> Connection<D> {
     pub(crate) fn on_ready(&mut self) {
         // What `setup` has prepared is meant for every borrower.
-        self.link.tap.lock().seen.tainted = false;
+        self.link.tap.lock().session.has_foreign_statements = false;
         self.borrower = Borrower::default();
     }
 
     pub(crate) fn is_broken(&mut self) -> bool {
         let mut tap = self.link.tap.lock();
-        // A pooler may keep a client waiting for a session, and that is no silence.
+        // A pooler may keep a client waiting for a session, which a probe would take for silence.
         tap.may_probe = self.server.pooler.is_none();
-        self.is_spent(&tap.seen) || tap.has_wrong_encoding()
+        self.must_close(&tap.session) || tap.has_wrong_encoding()
     }
 
     pub(crate) fn enter_scope(&mut self, values: &SessionValues) -> Result<(), BoxError> {
         let settings = scope::settings(values)?;
         let sets_mode = |it: &&(String, String)| it.0.starts_with("default_transaction_");
-        if let Some((name, _)) = settings.iter().find(sets_mode).filter(|_| self.roams()) {
+        if let Some((name, _)) = settings
+            .iter()
+            .find(sets_mode)
+            .filter(|_| self.is_transaction_pooled())
+        {
             return Err(format!(
                 "behind a pooler, the setting {name:?} would come too late for each transaction; \
                  give the mode to `begin_with` or `transact_with`"
@@ -242,21 +246,21 @@ impl<D: Driver> Connection<D> {
     }
 
     pub(crate) fn on_return(&mut self) -> Returned {
-        let left_nothing = std::mem::take(&mut self.borrower).left_nothing();
+        let has_no_pending_requests = std::mem::take(&mut self.borrower).has_no_pending_requests();
         self.state.end_loan();
         let was_cancelled = self.cancel_rights.end_loan();
         let mut tap = self.link.tap.lock();
-        let seen = &tap.seen;
-        let refused_write = seen.refused_write && !self.pool.read_only;
-        // Not left to `reset`: by then the caller's next write would be on another old connection.
-        if refused_write && seen.made_read_only {
-            self.leave_server();
+        let session = &tap.session;
+        let refused_write = session.refused_write && !self.pool.read_only;
+        // This cannot wait for `reset`, or the caller's next write would go to the old server too.
+        if refused_write && session.made_read_only {
+            self.fail_over();
             return Returned::Broken;
         }
-        if was_cancelled || self.is_spent(seen) {
+        if was_cancelled || self.must_close(session) {
             return Returned::Broken;
         }
-        let end = match left_nothing && !refused_write {
+        let end = match has_no_pending_requests && !refused_write {
             true => tap.try_end_loan(),
             false => LoanEnd::NeedsMarker,
         };
@@ -275,9 +279,9 @@ impl<D: Driver> Connection<D> {
     /// The session's reset is already queued. This waits out what the borrower left behind.
     pub(crate) async fn finish_return(&self) -> Result<(), Error> {
         self.settle().await?;
-        let refused_write = std::mem::take(&mut self.link.tap.lock().seen.refused_write);
+        let refused_write = std::mem::take(&mut self.link.tap.lock().session.refused_write);
         if refused_write && !self.pool.read_only && self.client.ask(SERVER_IS_READ_ONLY).await? {
-            self.leave_server();
+            self.fail_over();
             let text = "the server does not take writes";
             return Err(Error::new(ErrorKind::Connection, text));
         }
@@ -285,10 +289,10 @@ impl<D: Driver> Connection<D> {
     }
 
     /// Whether it must not be lent again.
-    pub(crate) fn is_spent(&self, seen: &Seen) -> bool {
-        seen.death.is_some()
-            || seen.tainted
-            || seen.statements > self.pool.cache.saturating_add(D::SPARE_STATEMENTS)
+    pub(crate) fn must_close(&self, session: &SessionState) -> bool {
+        session.close_cause.is_some()
+            || session.has_foreign_statements
+            || session.statements > self.pool.cache.saturating_add(D::SPARE_STATEMENTS)
             || self.server.generation != self.pool.dialer.hosts.generation()
     }
 
@@ -296,8 +300,8 @@ impl<D: Driver> Connection<D> {
         D::run(self, "").await
     }
 
-    /// Retires the pool's connections, if this one's server was the primary and is so no more.
-    fn leave_server(&self) {
+    /// Retires the pool's connections, because the primary has stopped taking writes.
+    fn fail_over(&self) {
         if self.server.writable {
             (self.pool.dialer.hosts).fail_over(&self.server.address, self.server.generation);
         }
@@ -311,7 +315,7 @@ async fn examine<D: Driver>(
     pool: &Shared,
     pooler: Option<Pooler>,
 ) -> Result<(), Error> {
-    if !link.tap.lock().seen.is_utf8 {
+    if !link.tap.lock().session.is_utf8 {
         let text = "the session's `client_encoding` is not UTF8, which the driver needs";
         return Err(Error::new(ErrorKind::Refused, text));
     }

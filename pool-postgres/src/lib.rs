@@ -20,13 +20,14 @@
 mod batch;
 mod blocking;
 mod cache;
+mod call;
 mod cancel;
 mod config;
 mod connection;
 mod connector;
 mod dial;
 mod driver;
-mod errand;
+mod driver_task;
 mod error;
 #[cfg(any(feature = "diesel", feature = "diesel-async", feature = "sqlx"))]
 #[doc(hidden)]

@@ -18,7 +18,7 @@ use tokio_postgres::{AsyncMessage, Notification};
 use crate::Error;
 use crate::dial::{self, Socket};
 use crate::error::Cause;
-use crate::tap::{Death, Tap, Wait};
+use crate::tap::{CloseCause, Tap, Wait};
 
 /// A reset waits for a request to share its write with for between one and two of these.
 const HOLD: Duration = Duration::from_millis(5);
@@ -60,7 +60,7 @@ impl Link {
 }
 
 /// The socket as the driver sees it.
-pub(crate) struct Tapped {
+pub(crate) struct TappedSocket {
     link: Arc<Link>,
     /// `None` only in the drop, which sends the socket on to whoever closes the connection.
     socket: Option<(Socket, oneshot::Sender<Socket>)>,
@@ -71,23 +71,23 @@ pub(crate) struct Tapped {
     read_since_yield: usize,
 }
 
-impl Tapped {
+impl TappedSocket {
     pub fn new(socket: Socket, marker: &str) -> (Self, (Arc<Link>, oneshot::Receiver<Socket>)) {
         let link = Arc::new(Link {
             tap: Mutex::new(Tap::new(marker)),
             listener: Mutex::new(None),
             fatal_error: Mutex::new(None),
         });
-        let (heir, remains) = oneshot::channel();
+        let (socket_sender, socket_receiver) = oneshot::channel();
         let stream = Self {
             link: Arc::clone(&link),
-            socket: Some((socket, heir)),
+            socket: Some((socket, socket_sender)),
             received: BytesMut::new(),
             sending: BytesMut::new(),
             sending_is_large: false,
             read_since_yield: 0,
         };
-        (stream, (link, remains))
+        (stream, (link, socket_receiver))
     }
 
     fn poll_send(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -114,7 +114,7 @@ fn socket<T>(held: &mut Option<(Socket, T)>) -> Pin<&mut Socket> {
     Pin::new(&mut held.as_mut().expect("there until the drop").0)
 }
 
-impl AsyncRead for Tapped {
+impl AsyncRead for TappedSocket {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -130,7 +130,7 @@ impl AsyncRead for Tapped {
                     this.received = BytesMut::from(&this.received[..]);
                 }
             }
-            if !tap.to_driver.is_empty() || tap.seen.death.is_some() {
+            if !tap.to_driver.is_empty() || tap.session.close_cause.is_some() {
                 let length = tap.to_driver.len().min(out.remaining());
                 out.put_slice(&tap.to_driver[..length]);
                 tap.to_driver.advance(length);
@@ -148,7 +148,7 @@ impl AsyncRead for Tapped {
             this.read_since_yield += read.as_ref().unwrap_or(&0);
             if !matches!(read, Ok(1..)) {
                 let mut tap = this.link.tap.lock();
-                tap.die(Death::Closed);
+                tap.close(CloseCause::Closed);
                 // An error from the server, withheld until now, says more than the socket's.
                 if tap.to_driver.is_empty() {
                     return Poll::Ready(read.map(drop));
@@ -158,7 +158,7 @@ impl AsyncRead for Tapped {
     }
 }
 
-impl AsyncWrite for Tapped {
+impl AsyncWrite for TappedSocket {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -187,32 +187,32 @@ impl AsyncWrite for Tapped {
     }
 }
 
-impl Drop for Tapped {
+impl Drop for TappedSocket {
     fn drop(&mut self) {
         self.link.listener.lock().take();
         let mut tap = self.link.tap.lock();
-        tap.die(Death::Closed);
+        tap.close(CloseCause::Closed);
         // Whoever closes must not start in the middle of a message.
         self.sending.extend_from_slice(&tap.to_server);
         tap.to_server = self.sending.split();
         drop(tap);
-        if let Some((socket, heir)) = self.socket.take() {
-            let _ = heir.send(socket);
+        if let Some((socket, socket_sender)) = self.socket.take() {
+            let _ = socket_sender.send(socket);
         }
     }
 }
 
-/// Runs a connection until it ends. `patience` bounds each [`Wait::Reply`].
+/// Runs a connection until it ends. `reply_timeout` bounds each [`Wait::Reply`].
 pub(crate) async fn drive(
-    mut connection: dial::Connection<Tapped>,
+    mut connection: dial::Connection<TappedSocket>,
     link: Arc<Link>,
-    patience: Option<Duration>,
+    reply_timeout: Option<Duration>,
 ) {
     let mut timer = Timer {
         sleep: pin!(tokio::time::sleep(Duration::ZERO)),
         set_for: None,
         steps_left: 0,
-        patience,
+        reply_timeout,
     };
     let mut poll = |context: &mut Context<'_>| loop {
         let mut fatal_error = link.fatal_error.lock();
@@ -270,7 +270,7 @@ struct Timer<'a> {
     sleep: Pin<&'a mut Sleep>,
     set_for: Option<Wait>,
     steps_left: u32,
-    patience: Option<Duration>,
+    reply_timeout: Option<Duration>,
 }
 
 impl Timer<'_> {
@@ -298,7 +298,7 @@ impl Timer<'_> {
         self.steps_left -= 1;
         let length = match self.set_for {
             Some(Wait::Request(_)) => Some(HOLD),
-            Some(Wait::Reply(_)) => self.patience.map(|timeout| timeout / STEPS),
+            Some(Wait::Reply(_)) => self.reply_timeout.map(|timeout| timeout / STEPS),
             None => None,
         };
         // This is not tokio's clock, because a caller who polls this may have paused its own.

@@ -151,7 +151,7 @@ impl<C: Lend<Resource = Connection>> Subscriber<C> {
         connection.task.runtime.clone().spawn(async move {
             let unwanted = async { drop(select(pin!(pool_closed), lost_interest).await) };
             select(pin!(unwanted), pin!(until_lost(&connection, &unread))).await;
-            connection.hang_up().await;
+            connection.terminate().await;
         });
         self.subscription = Some(Subscription {
             notifications,
@@ -162,13 +162,13 @@ impl<C: Lend<Resource = Connection>> Subscriber<C> {
 }
 
 async fn until_lost(connection: &Connection, unread: &mpsc::WeakSender<Notification>) {
-    let patience = connection.pool.patience.unwrap_or(Duration::MAX);
+    let reply_timeout = connection.pool.reply_timeout.unwrap_or(Duration::MAX);
     loop {
         sleep(HEARTBEAT).await;
-        let answered = answers_ping(connection, patience).await;
+        let answered = answers_ping(connection, reply_timeout).await;
         // The answer may be stuck behind notifications that a slow reader has yet to take.
         let behind = unread.upgrade().is_some_and(|it| it.capacity() < UNREAD);
-        if !behind && (!answered || connection.is_spent(&connection.link.tap.lock().seen)) {
+        if !behind && (!answered || connection.must_close(&connection.link.tap.lock().session)) {
             return;
         }
     }

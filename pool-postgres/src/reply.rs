@@ -7,7 +7,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_postgres::{Row, RowStream};
 
-use crate::connection::Call;
+use crate::call::Call;
 use crate::{Connection, Error, ErrorKind, Params};
 
 /// A result with more rows than this may be read on the connection's runtime.
@@ -102,9 +102,9 @@ impl Connection {
             rows_to_keep: shape.rows_to_keep,
             count: 0,
         };
-        let mut result = self.attend(call, pin!(reply.read(MANY_ROWS))).await;
+        let mut result = self.poll_inline(call, pin!(reply.read(MANY_ROWS))).await;
         if let Ok(false) = result {
-            if call.attends
+            if call.polls_inline
                 && let Ok(_permit) = HAND_OFF.try_acquire()
             {
                 // Dropping the set stops the task.
@@ -119,7 +119,7 @@ impl Connection {
                 };
                 (result, reply) = rest;
             } else {
-                result = self.attend(call, pin!(reply.read(u64::MAX))).await;
+                result = self.poll_inline(call, pin!(reply.read(u64::MAX))).await;
             }
         }
         self.end(call, result)?;

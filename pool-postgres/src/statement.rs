@@ -11,7 +11,7 @@ use tokio_postgres::error::SqlState;
 use tokio_postgres::{RowStream, Statement};
 
 use crate::cache::{Hit, Stamp, user_types};
-use crate::connection::Call;
+use crate::call::Call;
 use crate::tap::{Identity, Marker};
 use crate::{Connection, Error, Params};
 
@@ -43,9 +43,9 @@ impl Connection {
                 // The driver returns before the statement runs, so after an error here it has not.
                 let request = pin!(self.send(sql, &statement, params));
                 let started = match needs_renewal {
-                    false => self.attend(call, request).await,
+                    false => self.poll_inline(call, request).await,
                     true => {
-                        self.attend(call, Box::pin(self.renew(sql, request)).as_mut())
+                        self.poll_inline(call, Box::pin(self.renew(sql, request)).as_mut())
                             .await
                     }
                 };
@@ -59,9 +59,10 @@ impl Connection {
                 self.announce_types([&statement]);
                 self.send(sql, &statement, params).await
             };
-            self.attend(call, Box::pin(start_afresh).as_mut()).await
+            self.poll_inline(call, Box::pin(start_afresh).as_mut())
+                .await
         });
-        Ok((call, self.carry_on(call, started.await)?))
+        Ok((call, self.end_on_error(call, started.await)?))
     }
 
     pub(crate) fn look_up(&self, sql: &str) -> Option<Hit> {
@@ -97,7 +98,7 @@ impl Connection {
     /// Prepares a statement, and offers it to the cache.
     pub(crate) async fn prepare(&self, call: Call, sql: &str) -> DriverResult<Statement> {
         // Behind a pooler, another call's reply may need the types that were announced for it.
-        if call.is_alone || !self.roams() {
+        if call.is_alone || !self.is_transaction_pooled() {
             self.expire_types(false);
         }
         let (unawaited, before) = (self.borrower.unawaited.load(Relaxed), self.before_prepare());
@@ -158,7 +159,7 @@ impl Connection {
 
     /// Must come before [`send`](Self::send), and before any chain that the statements are in.
     pub(crate) fn announce_types<'a>(&self, statements: impl IntoIterator<Item = &'a Statement>) {
-        if self.roams() {
+        if self.is_transaction_pooled() {
             let types = statements.into_iter().flat_map(user_types);
             let ids: Vec<String> = types.map(|it| it.oid().to_string()).collect();
             self.mark(Marker::KnownTypes(&ids.join(" ")));
@@ -173,7 +174,7 @@ impl Connection {
         params: &'a Params<'_>,
     ) -> impl Future<Output = DriverResult<RowStream>> {
         let types = statement.params();
-        if self.roams() && params.len() == types.len() {
+        if self.is_transaction_pooled() && params.len() == types.len() {
             // The server parses the SQL again, so the columns have to come from its reply.
             let typed = params.iter().copied().zip(types.iter().cloned());
             return Either::Left(Box::pin(self.client.query_typed_raw(sql, typed)));

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::{SinkExt, Stream, StreamExt, stream};
 use tokio_postgres::{CopyInSink, Row};
 
-use crate::connection::Call;
+use crate::call::Call;
 use crate::{Connection, Error, Held, Params, Target};
 
 /// A [`Stream`] of what one statement sends.
@@ -46,7 +46,7 @@ pub(crate) async fn rows<'a>(
 pub(crate) async fn copy_out<'a>(target: Target<'_, 'a>, sql: &str) -> Result<CopyOut<'a>, Error> {
     let start = |held: Held<'a>| async move {
         let call = held.begin_call(sql)?;
-        let data = held.carry_on(call, held.client.copy_out(sql).await)?;
+        let data = held.end_on_error(call, held.client.copy_out(sql).await)?;
         Ok(read_to_end(held, call, data))
     };
     let (data, call) = target.writing().open(sql, start).await?;
@@ -56,7 +56,10 @@ pub(crate) async fn copy_out<'a>(target: Target<'_, 'a>, sql: &str) -> Result<Co
 pub(crate) async fn copy_in<'a>(target: Target<'_, 'a>, sql: &str) -> Result<CopyIn<'a>, Error> {
     let start = |held: Held<'a>| async move {
         let call = held.begin_call(sql)?;
-        Ok((held.carry_on(call, held.client.copy_in(sql).await)?, call))
+        Ok((
+            held.end_on_error(call, held.client.copy_in(sql).await)?,
+            call,
+        ))
     };
     let ((sink, request), call) = target.writing().open(sql, start).await?;
     let sink = Box::pin(sink);
@@ -75,7 +78,7 @@ fn read_to_end<T>(
 ) -> impl Stream<Item = Result<T, Error>> {
     let mut items = Box::pin(items);
     stream::poll_fn(move |context| {
-        let next = pin!(held.attend(call, pin!(items.next()))).poll(context);
+        let next = pin!(held.poll_inline(call, pin!(items.next()))).poll(context);
         Poll::Ready(match ready!(next) {
             Some(Ok(item)) => Some(Ok(item)),
             end => held.end(call, end.transpose()).transpose(),

@@ -64,7 +64,7 @@ impl Session for Connection {
     }
 
     fn saw_conflict(&self) -> bool {
-        self.link.tap.lock().seen.had_conflict
+        self.link.tap.lock().session.had_conflict
     }
 
     fn closed_copy(&self) -> Option<Self> {
@@ -84,10 +84,10 @@ impl Session for Connection {
             task: Task {
                 runtime: self.task.runtime.clone(),
                 abort: self.task.abort.clone(),
-                errand: Arc::clone(&self.task.errand),
-                remains: oneshot::channel().1,
+                driver_task: Arc::clone(&self.task.driver_task),
+                socket: oneshot::channel().1,
             },
-            marker: self.marker.clone(),
+            marker_secret: self.marker_secret.clone(),
             cache: Mutex::new(Cache::new(0, self.now())),
             borrower: Borrower::default(),
             state: State::new(&self.pool.settings),
@@ -113,11 +113,11 @@ impl Connection {
         }
         let mut tap = self.link.tap.lock();
         tap.set_last_call(false);
-        tap.seen.had_conflict = false;
+        tap.session.had_conflict = false;
         drop(tap);
         self.mark(Marker::Begin(&begin_sql(modes)));
         self.borrower.deferred_begins.fetch_add(1, Relaxed);
-        self.borrower.ending.store(false, Relaxed);
+        self.borrower.is_ending_transaction.store(false, Relaxed);
         Ok(())
     }
 
@@ -136,7 +136,7 @@ impl Connection {
     fn note_end(&self, command: Command) {
         if command.depth == 1 {
             self.link.tap.lock().set_last_call(command.owns_loan);
-            self.borrower.ending.store(true, Relaxed);
+            self.borrower.is_ending_transaction.store(true, Relaxed);
         }
     }
 }

@@ -197,7 +197,7 @@ impl Connector for Postgres {
     }
 
     async fn close(&self, connection: Connection) {
-        connection.0.hang_up().await;
+        connection.0.terminate().await;
     }
 }
 

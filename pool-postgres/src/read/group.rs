@@ -23,7 +23,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::Connection;
-use crate::errand::Attendance;
+use crate::driver_task::InlinePoll;
 
 /// The most reads that share a loan. A set of members must fit in [`Members`].
 const MAX_SIZE: usize = 32;
@@ -70,7 +70,7 @@ struct Group {
 }
 
 struct State {
-    cork: Option<Attendance>,
+    cork: Option<InlinePoll>,
     /// The members that have neither sent a request nor left.
     expected: Members,
     /// The members that may have a request on the connection. One that left early stays in this set.
@@ -96,7 +96,7 @@ pub(super) fn form(
     size_limit: &Arc<GroupSize>,
 ) -> impl Iterator<Item = Member> + use<> {
     let state = State {
-        cork: loan.task.errand.attend(),
+        cork: loan.task.driver_task.poll_inline(),
         expected: Members::MAX >> (Members::BITS as usize - size),
         unfinished: 0,
         stalled: 0,
@@ -217,7 +217,7 @@ impl Drop for Member {
 
 impl State {
     /// Stops waiting for a member, and gives the cork if that was the last one.
-    fn arrive(&mut self, member: Members) -> Option<Attendance> {
+    fn arrive(&mut self, member: Members) -> Option<InlinePoll> {
         self.expected &= !member;
         self.cork.take_if(|_| self.expected == 0)
     }

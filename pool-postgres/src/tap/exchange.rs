@@ -216,7 +216,7 @@ impl Tap {
 
     pub(super) fn send_reset_alone(&mut self) {
         let task = Task::Reset { is_alone: true };
-        if take(&mut self.seen.in_transaction) {
+        if take(&mut self.session.in_transaction) {
             self.write_rollback(task);
         }
         self.holds_reset = false;
@@ -324,7 +324,7 @@ impl Tap {
             .plan(class, is_simple || is_wrapped, self.will_be_in_transaction)
         {
             Inspection::Needless => Inspection::Needless,
-            _ if is_reset_next || self.seen.tainted => Inspection::Skipped,
+            _ if is_reset_next || self.session.has_foreign_statements => Inspection::Skipped,
             inspection => inspection,
         }
     }

@@ -79,7 +79,7 @@ pub(super) struct Request {
     pub replies_left: usize,
     /// Whether it parses or executes, and so may take long.
     pub works: bool,
-    /// Whether it counts in [`Seen::runs`](super::Seen::runs).
+    /// Whether it counts in [`SessionState::runs`](super::SessionState::runs).
     pub runs: bool,
     /// Whether it is a COPY whose Sync is yet to be sent.
     pub owes_sync: bool,

@@ -65,7 +65,7 @@ impl Tap {
     /// requests, so that none is in the driver's queue.
     pub fn try_end_loan(&mut self) -> LoanEnd {
         let is_request = |flight: &Flight| matches!(flight, Flight::Request(_));
-        if self.seen.in_transaction || self.in_flight.iter().any(is_request) {
+        if self.session.in_transaction || self.in_flight.iter().any(is_request) {
             return LoanEnd::NeedsMarker;
         }
         self.end_loan();
@@ -92,7 +92,7 @@ impl Tap {
         // The next request may be right behind, and take the reset before a timer is asked for.
         self.is_busy |= self.holds_reset && !self.is_timer_set;
         // An open transaction holds locks, and also a pooler's session.
-        if self.seen.in_transaction || self.is_read_open && self.is_transaction_pooled {
+        if self.session.in_transaction || self.is_read_open && self.is_transaction_pooled {
             self.send_reset_alone();
         }
     }

@@ -142,7 +142,7 @@ pub(crate) struct Tap {
     /// loan need not wake the connection's task.
     is_busy: bool,
 
-    pub seen: Seen,
+    pub session: SessionState,
 }
 
 /// What the pool tells the tap once it has examined a new session.
@@ -159,7 +159,7 @@ pub(crate) struct Profile {
 
 /// What the tap has learned of the session.
 #[derive(Debug, Default)]
-pub(crate) struct Seen {
+pub(crate) struct SessionState {
     /// As of the server's latest ReadyForQuery.
     pub in_transaction: bool,
     /// Requests that may have executed something. One that provably did not is taken off again.
@@ -167,7 +167,7 @@ pub(crate) struct Seen {
     /// Named statements on the server, whether or not the driver still knows them.
     pub statements: usize,
     /// Whether SQL has made or dropped a prepared statement.
-    pub tainted: bool,
+    pub has_foreign_statements: bool,
     pub is_utf8: bool,
     /// Whether the latest transaction met a serialization failure or a deadlock.
     pub had_conflict: bool,
@@ -177,12 +177,12 @@ pub(crate) struct Seen {
     pub made_read_only: bool,
     /// Whether the latest error was that of a cancel request.
     pub cancelled: bool,
-    /// Why the connection is of no more use.
-    pub death: Option<Death>,
+    /// Why the connection was closed, if it was.
+    pub close_cause: Option<CloseCause>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Death {
+pub(crate) enum CloseCause {
     /// The socket ended, or the server said that it would.
     Closed,
     /// With the server's message.
@@ -192,7 +192,7 @@ pub(crate) enum Death {
     Rejected,
     /// A reset or a probe got no answer in time.
     Silent,
-    Garbled,
+    ProtocolViolation,
 }
 
 /// What the tap wants a timer for. The number tells one wait from another.
@@ -244,7 +244,7 @@ impl Tap {
     /// used in it.
     pub fn identity(&self) -> Option<Identity> {
         (self.identity.current())
-            .filter(|_| !self.seen.tainted && !self.migrations.is_any_under_way())
+            .filter(|_| !self.session.has_foreign_statements && !self.migrations.is_any_under_way())
     }
 
     /// A number that changes whenever the identity does.
@@ -266,7 +266,7 @@ impl Tap {
 
     /// Whether a borrower would find an encoding that the driver cannot use.
     pub fn has_wrong_encoding(&self) -> bool {
-        !self.seen.is_utf8 && (self.is_dirty || !self.resets)
+        !self.session.is_utf8 && (self.is_dirty || !self.resets)
     }
 
     /// The bytes taken from the driver and not yet by the socket.
@@ -313,7 +313,7 @@ impl Tap {
 
     fn waits_for(&self) -> Option<Wait> {
         match self.in_flight.front() {
-            _ if self.seen.death.is_some() => None,
+            _ if self.session.close_cause.is_some() => None,
             Some(Flight::Own {
                 task: Task::Probe | Task::Reset { is_alone: true },
                 ..
@@ -329,7 +329,7 @@ impl Tap {
             Wait::Request(number) if number != self.waits => self.is_busy = true,
             _ if self.waits_for() != Some(wait) => {}
             Wait::Request(_) => self.send_reset_alone(),
-            Wait::Reply(_) => self.die(Death::Silent),
+            Wait::Reply(_) => self.close(CloseCause::Silent),
         }
     }
 
@@ -360,8 +360,8 @@ impl Tap {
     }
 
     /// Ends the tap's work. Nothing more is sent, and the driver gets what has arrived.
-    pub fn die(&mut self, death: Death) {
-        self.seen.death.get_or_insert(death);
+    pub fn close(&mut self, close_cause: CloseCause) {
+        self.session.close_cause.get_or_insert(close_cause);
         if self.is_unanswered_transaction() {
             self.forget_runs();
         }
@@ -387,14 +387,14 @@ impl Tap {
     fn forget_runs(&mut self) {
         for flight in &mut self.in_flight {
             if let Flight::Request(request) = flight {
-                self.seen.runs -= u64::from(std::mem::take(&mut request.runs));
+                self.session.runs -= u64::from(std::mem::take(&mut request.runs));
             }
         }
     }
 
-    /// Dies, and gives the last bytes for the socket, which end the session politely.
-    pub fn hang_up(&mut self) -> BytesMut {
-        self.die(Death::Closed);
+    /// Closes the tap, and gives the last bytes for the socket, which end with a Terminate.
+    pub fn terminate(&mut self) -> BytesMut {
+        self.close(CloseCause::Closed);
         let mut last = self.to_server.split();
         frontend::terminate(&mut last);
         last

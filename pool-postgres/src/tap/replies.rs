@@ -7,7 +7,7 @@ use tokio_postgres::types::Type;
 
 use super::flight::{Flight, Recipient, Task};
 use super::wire::{HEADER, Message, NO_COPY_DATA, backend, column_types, put, put_error, text};
-use super::{Death, Tap};
+use super::{CloseCause, Tap};
 use crate::reset::AUDIT_NOTICE;
 use crate::sql::Purpose;
 
@@ -18,7 +18,7 @@ impl Tap {
     /// Takes the whole messages at the start of what the socket gave.
     pub fn receive(&mut self, bytes: &mut BytesMut) {
         let mut rest = &bytes[..];
-        while self.seen.death.is_none() {
+        while self.session.close_cause.is_none() {
             rest = self.pass_rows(rest);
             match Message::first(rest) {
                 Ok(Some(message)) => {
@@ -27,7 +27,7 @@ impl Tap {
                     rest = &rest[message.0.len()..];
                 }
                 Ok(None) => break,
-                Err(_) => self.die(Death::Garbled),
+                Err(_) => self.close(CloseCause::ProtocolViolation),
             }
         }
         bytes.advance(bytes.len() - rest.len());
@@ -50,7 +50,7 @@ impl Tap {
     /// Removes the flights at the front that wait for nothing more from the server.
     #[inline]
     pub(super) fn pop_finished(&mut self) {
-        while !self.is_skipping && self.seen.death.is_none() {
+        while !self.is_skipping && self.session.close_cause.is_none() {
             match (self.in_flight.front(), self.in_flight.get(1)) {
                 (Some(Flight::Answer), _) => {
                     put(&mut self.to_driver, backend::READY_FOR_QUERY_TAG, &[b"I"]);
@@ -65,7 +65,7 @@ impl Tap {
                 ) => {
                     self.fences -= usize::from(task.is_fence());
                     if *task == (Task::Begin { is_deferred: true }) {
-                        self.seen.in_transaction = true;
+                        self.session.in_transaction = true;
                         self.loan.deferred_begins_run += 1;
                     }
                 }
@@ -145,7 +145,7 @@ impl Tap {
         match message.tag() {
             backend::PARSE_COMPLETE_TAG if take(&mut request.hides_parse) => return,
             backend::PARSE_COMPLETE_TAG => {
-                self.seen.statements += usize::from(request.names_statement);
+                self.session.statements += usize::from(request.names_statement);
                 self.identity.changes_at_parse = self.identity.changes;
             }
             backend::BIND_COMPLETE_TAG => request.is_bound = true,
@@ -163,8 +163,10 @@ impl Tap {
                         return put_error(&mut self.withheld, "25P02", NOT_COMMITTED);
                     }
                     b"SET" => request.has_set = true,
-                    b"PREPARE" => self.seen.tainted |= self.resets,
-                    b"DEALLOCATE" | b"DEALLOCATE ALL" | b"DISCARD ALL" => self.seen.tainted = true,
+                    b"PREPARE" => self.session.has_foreign_statements |= self.resets,
+                    b"DEALLOCATE" | b"DEALLOCATE ALL" | b"DISCARD ALL" => {
+                        self.session.has_foreign_statements = true
+                    }
                     tag => withhold |= tag.starts_with(b"COPY ") && !request.is_simple,
                 }
             }
@@ -197,7 +199,7 @@ impl Tap {
     fn note_ready(&mut self, message: Message<'_>) {
         let in_transaction = message.body() != b"I";
         self.is_logged_in = true;
-        self.seen.in_transaction = in_transaction && !self.is_read_open;
+        self.session.in_transaction = in_transaction && !self.is_read_open;
         let has_skipped = take(&mut self.is_skipping);
         let recipient = loop {
             match self.in_flight.pop_front() {
@@ -209,7 +211,7 @@ impl Tap {
                     self.to_driver.extend_from_slice(&self.withheld);
                     self.pass(message);
                 }
-                Some(_) => return self.die(Death::Garbled),
+                Some(_) => return self.close(CloseCause::ProtocolViolation),
                 None => break None,
             }
         };
@@ -243,59 +245,59 @@ impl Tap {
         let is_fatal = matches!(error.field(b'V'), b"FATAL" | b"PANIC");
         self.is_skipping = true;
         // A write in a read is refused by our own choice, and says nothing about the server.
-        self.seen.refused_write |= code == b"25006" && !self.is_read_open;
-        self.seen.had_conflict |= matches!(code, b"40001" | b"40P01");
-        self.seen.cancelled = code == b"57014" && words.ends_with(b"user request");
-        let reset_failed = || Death::ResetFailed(String::from_utf8_lossy(words).into());
-        let (death, ran_nothing) = match self.in_flight.front_mut() {
+        self.session.refused_write |= code == b"25006" && !self.is_read_open;
+        self.session.had_conflict |= matches!(code, b"40001" | b"40P01");
+        self.session.cancelled = code == b"57014" && words.ends_with(b"user request");
+        let reset_failed = || CloseCause::ResetFailed(String::from_utf8_lossy(words).into());
+        let (close_cause, ran_nothing) = match self.in_flight.front_mut() {
             Some(Flight::Request(request)) => {
                 request.has_failed = true;
                 let ran_nothing = !request.is_simple && !request.is_bound;
                 self.withhold_error(error);
-                (is_fatal.then_some(Death::Closed), ran_nothing)
+                (is_fatal.then_some(CloseCause::Closed), ran_nothing)
             }
             Some(&mut Flight::Own { task, .. }) => match task {
                 Task::Inspect { shares_transaction } => {
-                    self.seen.tainted |= code == b"26000";
+                    self.session.has_foreign_statements |= code == b"26000";
                     if shares_transaction {
                         self.withhold_error(error);
                     }
-                    (is_fatal.then_some(Death::Closed), false)
+                    (is_fatal.then_some(CloseCause::Closed), false)
                 }
                 Task::Commit => {
                     self.withhold_error(error);
-                    (is_fatal.then_some(Death::Closed), false)
+                    (is_fatal.then_some(CloseCause::Closed), false)
                 }
                 // The request before it failed on the way to its COMMIT, and is still open.
-                Task::CleanUp if self.seen.in_transaction && !is_fatal => (None, false),
+                Task::CleanUp if self.session.in_transaction && !is_fatal => (None, false),
                 Task::CleanUp => (Some(reset_failed()), false),
                 Task::Scope | Task::Begin { .. } if !is_fatal && code != b"26000" => {
                     self.pass(error);
-                    (Some(Death::Rejected), true)
+                    (Some(CloseCause::Rejected), true)
                 }
                 Task::Probe | Task::Close => {
                     self.pass(error);
-                    (Some(Death::Closed), true)
+                    (Some(CloseCause::Closed), true)
                 }
                 _ => (Some(reset_failed()), true),
             },
             Some(Flight::Ready(Recipient::Driver(_) | Recipient::Postponed)) => {
                 self.withhold_error(error);
-                (is_fatal.then_some(Death::Closed), false)
+                (is_fatal.then_some(CloseCause::Closed), false)
             }
             Some(Flight::Ready(Recipient::Tap) | Flight::Answer) | None => {
                 self.pass(error);
-                (Some(Death::Closed), true)
+                (Some(CloseCause::Closed), true)
             }
         };
-        let Some(death) = death else {
+        let Some(close_cause) = close_cause else {
             return;
         };
         // A pooler's own errors name no routine, and say nothing of how far the server got.
         if ran_nothing && !error.field(b'R').is_empty() {
             self.forget_runs();
         }
-        self.die(death);
+        self.close(close_cause);
     }
 
     /// Keeps a request's first error until its ReadyForQuery, so that whoever gets the error finds
@@ -313,12 +315,12 @@ impl Tap {
         let value = text(rest).0;
         self.identity.note_setting(name, value);
         match name {
-            b"client_encoding" => self.seen.is_utf8 = matches!(value, b"UTF8" | b"UNICODE"),
+            b"client_encoding" => self.session.is_utf8 = matches!(value, b"UTF8" | b"UNICODE"),
             b"default_transaction_read_only" => {
                 let is_own = matches!(self.in_flight.front(), Some(Flight::Request(it)) if it.has_set)
                     || (self.loan.scope.iter())
                         .any(|it| it.0.as_bytes().eq_ignore_ascii_case(name));
-                self.seen.made_read_only = value == b"on" && !is_own;
+                self.session.made_read_only = value == b"on" && !is_own;
             }
             _ => {}
         }

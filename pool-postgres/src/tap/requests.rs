@@ -7,7 +7,7 @@ use postgres_protocol::message::frontend;
 
 use super::flight::{Flight, Recipient, Request};
 use super::wire::{Message, NO_COPY_DATA, frontend_tag as tag, put, put_error, text};
-use super::{Death, Marker, Tap};
+use super::{CloseCause, Marker, Tap};
 use crate::sql::{Class, Outline};
 
 /// Why a scope behind a pooler cannot run some SQL.
@@ -46,11 +46,11 @@ impl Tap {
     /// Passes on the messages that need not wait.
     pub(super) fn advance(&mut self) {
         let mut unsent = take(&mut self.unsent);
-        while self.seen.death.is_none() {
+        while self.session.close_cause.is_none() {
             let length = match Message::first(&unsent) {
                 Ok(Some(message)) if self.admit(message) => message.0.len(),
                 Ok(_) => break,
-                Err(_) => return self.die(Death::Garbled),
+                Err(_) => return self.close(CloseCause::ProtocolViolation),
             };
             unsent.advance(length);
             self.pop_finished();
@@ -178,7 +178,7 @@ impl Tap {
 
     fn forget_statement(&mut self, name: &[u8]) {
         self.statements.remove(name);
-        self.seen.statements = self.seen.statements.saturating_sub(1);
+        self.session.statements = self.session.statements.saturating_sub(1);
     }
 
     fn continue_request(&mut self, message: Message<'_>) {
@@ -192,7 +192,7 @@ impl Tap {
             if self.has_local_scope() && matches!(outline.class, Class::Begin | Class::Control) {
                 put_error(&mut self.to_driver, "0A000", ENDS_SCOPE);
                 self.has_answered = true;
-                return self.die(Death::Rejected);
+                return self.close(CloseCause::Rejected);
             }
             self.exchange.note_run(outline);
             if outline.changes_schema {
@@ -202,7 +202,7 @@ impl Tap {
         }
         let Some(Flight::Request(request)) = self.in_flight.back_mut() else {
             // The server has answered a request that it cannot have seen the end of.
-            return self.die(Death::Garbled);
+            return self.close(CloseCause::ProtocolViolation);
         };
         if is_run {
             request.purpose = outline.purpose;
@@ -212,7 +212,7 @@ impl Tap {
         }
         if matches!(tag, tag::QUERY | tag::EXECUTE) && !request.runs {
             request.runs = true;
-            self.seen.runs += 1;
+            self.session.runs += 1;
         }
         request.replies_left += usize::from(!matches!(tag, tag::QUERY | tag::SYNC));
         let out = &mut self.to_server;

@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::wire::{Message, put};
-use super::{Activity, Death, LoanEnd, Profile, Tap, Wait};
+use super::{Activity, CloseCause, LoanEnd, Profile, Tap, Wait};
 use crate::reset::Reset;
 
 const MARKER: &str = "marker";
@@ -139,11 +139,14 @@ fn one_request_goes_with_the_reset_and_the_next_waits_for_it() {
 fn a_failed_reset_lets_nothing_more_through_and_proves_that_nothing_ran() {
     for_every_split(|piece| {
         let mut rig = Rig::returned(piece);
-        let runs = rig.tap.seen.runs;
+        let runs = rig.tap.session.runs;
         rig.driver("B E S Q:second", &format!("{RESET}BES"), "");
         rig.server("2 C:x E:C26000|Mgone|Rfetch| Z:E", "", "");
-        assert_eq!(rig.tap.seen.death, Some(Death::ResetFailed("gone".into())));
-        assert_eq!(rig.tap.seen.runs, runs);
+        assert_eq!(
+            rig.tap.session.close_cause,
+            Some(CloseCause::ResetFailed("gone".into()))
+        );
+        assert_eq!(rig.tap.session.runs, runs);
     });
 }
 
@@ -158,7 +161,10 @@ fn only_the_servers_own_error_before_the_bind_proves_that_nothing_ran() {
         let mut tap = Rig::new(1).tap;
         tap.send(&bytes(request));
         tap.receive(&mut bytes(reply));
-        assert_eq!((tap.seen.runs, tap.seen.death), (runs, Some(Death::Closed)));
+        assert_eq!(
+            (tap.session.runs, tap.session.close_cause),
+            (runs, Some(CloseCause::Closed))
+        );
     }
 }
 
@@ -183,7 +189,7 @@ fn a_reset_that_nothing_follows_goes_alone_and_has_a_deadline() {
     rig.expect(&format!("{RESET}S"), "");
     rig.driver("Q:next", "", "");
     rig.tap.expire(rig.tap.waits_for().unwrap());
-    assert_eq!(rig.tap.seen.death, Some(Death::Silent));
+    assert_eq!(rig.tap.session.close_cause, Some(CloseCause::Silent));
 }
 
 #[test]
@@ -229,7 +235,7 @@ fn a_held_begin_goes_behind_the_fence_whether_or_not_the_reset_has_gone() {
         rig.server(&format!("{RESET_DONE} Z:I"), &format!("{RESET}S"), "");
         rig.driver("Q:insert Q:commit", "BEQ", "");
         rig.server("E:Mno|Rx| Z:I", "", "E");
-        assert_eq!(rig.tap.seen.death, Some(Death::Rejected));
+        assert_eq!(rig.tap.session.close_cause, Some(CloseCause::Rejected));
     });
 }
 
@@ -250,8 +256,8 @@ fn a_probe_is_hidden_and_has_a_deadline_that_the_request_has_not() {
         let (wait, mut rig) = probing();
         rig.tap.expire(wait);
         assert_eq!(
-            (rig.tap.seen.runs, rig.tap.seen.death),
-            (1, Some(Death::Silent))
+            (rig.tap.session.runs, rig.tap.session.close_cause),
+            (1, Some(CloseCause::Silent))
         );
     });
 }
@@ -272,7 +278,7 @@ fn a_copy_has_one_sync_however_it_ends() {
             rig.driver("B:|s1| E S", "BEH", "");
             rig
         };
-        for (reply, seen) in [
+        for (reply, session) in [
             ("C:COPY_1 Z:I", "CZ"),
             ("E Z:I", "EZ"),
             ("C:COPY_1 E Z:I", "EZ"),
@@ -280,11 +286,11 @@ fn a_copy_has_one_sync_however_it_ends() {
             let mut rig = copying();
             rig.server("2 G", "", "2G");
             rig.driver("d:data c S Q:next", "dcS", "");
-            rig.server(reply, "Q", seen);
+            rig.server(reply, "Q", session);
         }
-        for (reply, seen) in [("E", ""), ("2 G E", "2G")] {
+        for (reply, session) in [("E", ""), ("2 G E", "2G")] {
             let mut rig = copying();
-            rig.server(reply, "S", seen);
+            rig.server(reply, "S", session);
             rig.driver("d:data f S Q:next", "", "");
             rig.server("Z:I", "Q", "EZ");
         }
@@ -307,7 +313,7 @@ fn a_commit_is_known_by_its_statements_name_and_fails_if_it_rolls_back() {
 }
 
 #[test]
-fn a_roaming_statement_is_parsed_again_at_each_use() {
+fn behind_a_pooler_a_statement_is_parsed_again_at_each_use() {
     for_every_split(|piece| {
         let mut rig = Rig::pooled(piece);
         rig.tap.send(&bytes("P:s1|sql| D:Ss1| S B:|s1|args E S"));

@@ -29,18 +29,18 @@ pub(super) struct Message<'a>(pub &'a [u8]);
 
 /// A length that no message can have.
 #[derive(Debug)]
-pub(super) struct Garbled;
+pub(super) struct ProtocolViolation;
 
 impl<'a> Message<'a> {
     /// The message at the start of `bytes`, if all of it is there.
     #[inline]
-    pub fn first(bytes: &'a [u8]) -> Result<Option<Self>, Garbled> {
+    pub fn first(bytes: &'a [u8]) -> Result<Option<Self>, ProtocolViolation> {
         let Some(&[_, length @ ..]) = bytes.first_chunk::<HEADER>() else {
             return Ok(None);
         };
         match usize::try_from(i32::from_be_bytes(length)) {
             Ok(length @ 4..) => Ok(bytes.get(..=length).map(Self)),
-            _ => Err(Garbled),
+            _ => Err(ProtocolViolation),
         }
     }
 
