@@ -175,25 +175,29 @@ fn on_many_threads(route: &Route, threads: u64) -> Vec<Contender<'static>> {
 /// earlier ones have ended. Gives the sorted latencies of the reads, and of the other calls.
 fn open_loop(runtime: &Runtime, caller: &Caller, mix: Mix, per_second: u64) -> [Vec<Duration>; 2] {
     let (caller, start) = (Arc::new(caller.clone()), Instant::now());
-    let call = |turn: u64| {
+    // Join handles would keep every task's memory, and fresh memory slows the first contender.
+    let (sender, results) = std::sync::mpsc::channel();
+    for turn in 0..per_second {
         let due = start + Duration::from_millis(turn * 1_000 / per_second);
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
-        let caller = Arc::clone(&caller);
+        let (caller, sender) = (Arc::clone(&caller), sender.clone());
         runtime.spawn(async move {
             caller.run(mix, turn).await.expect("the query runs");
-            due.elapsed()
-        })
-    };
-    let calls: Vec<_> = (0..per_second).map(call).collect();
+            sender.send((turn, due.elapsed()))
+        });
+    }
+    drop(sender);
+    let results: Vec<_> = results.into_iter().collect();
+    assert_eq!(results.len() as u64, per_second, "a call failed");
     let mut latencies = [Vec::new(), Vec::new()];
-    for (turn, call) in calls.into_iter().enumerate() {
+    for (turn, latency) in results {
         // The slow hundredth would be the 99th percentile by itself, so it is listed apart.
         let is_other = match mix {
             Mix::WithWrites => turn % 5 == 0,
             Mix::Only(work) => work.sql == SOMETIMES_SLOW.sql && turn % 100 == 0,
             Mix::Tenants(_) => false,
         };
-        latencies[usize::from(is_other)].push(runtime.block_on(call).expect("the call ends"));
+        latencies[usize::from(is_other)].push(latency);
     }
     latencies.iter_mut().for_each(|list| list.sort());
     latencies
