@@ -21,7 +21,7 @@ pub struct DbConfig {
     /// How many connections this instance may open.
     #[pool(max_size, at_most = 20, env = "DB_POOL_SIZE", default = 10)]
     pub size: usize,
-    /// How long a request may wait for a connection, or take for one query.
+    /// How long a request may take for a query or a transaction, with its wait for a connection.
     #[pool(env = "DB_REQUEST_TIMEOUT", default = "2s")]
     pub request_timeout: TimeLimit,
 }

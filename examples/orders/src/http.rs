@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
 use axum::{Json, Router};
 use pinjam::Scope;
-use pinjam::postgres::{self, ErrorKind, SqlState};
+use pinjam::postgres::{self, ErrorKind};
 use pinjam::prelude::*;
 use serde::Deserialize;
 
@@ -30,11 +30,7 @@ pub fn routes(db: &DbPool) -> Router {
     let mut exports = db.scope().max_loans(2);
     if let Some(timeout) = db.connector().request_timeout.duration() {
         exports = exports.timeout(timeout);
-        // A scope's timeout does not cover a transaction's statements, so the server limits those.
-        let millis = timeout.as_millis().to_string();
-        requests = requests
-            .timeout(timeout)
-            .setting("statement_timeout", millis);
+        requests = requests.timeout(timeout);
     }
     Router::new()
         .route("/products/{sku}", put(set_stock))
@@ -149,6 +145,5 @@ fn is_temporary(error: &postgres::Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::Pool | ErrorKind::TimedOut | ErrorKind::Connection
-    ) || error.code() == Some(&SqlState::QUERY_CANCELED)
-        || error.is_conflict()
+    ) || error.is_conflict()
 }
