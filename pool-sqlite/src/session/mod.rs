@@ -72,7 +72,7 @@ struct Usage {
     /// Ran any other statement, apart from transaction control.
     work: Cell<bool>,
     wrote: Cell<bool>,
-    /// Had a statement of the driver's, and so may have run anything, or left it unfinished.
+    /// Had a statement of the driver's, and so may have left it unfinished.
     raw_statement: Cell<bool>,
     /// Had the driver's connection.
     driver: Cell<bool>,
@@ -155,14 +155,14 @@ impl Session {
 impl Session {
     /// The driver's [`prepare`](rusqlite::Connection::prepare).
     pub fn prepare(&self, sql: &str) -> rusqlite::Result<Statement<'_>> {
-        self.lend_statement();
-        self.driver.prepare(sql)
+        self.start_raw_statement();
+        self.driver.prepare(sql).inspect(|it| self.record(it))
     }
 
     /// The driver's [`prepare_cached`](rusqlite::Connection::prepare_cached).
     pub fn prepare_cached(&self, sql: &str) -> rusqlite::Result<CachedStatement<'_>> {
-        self.lend_statement();
-        self.driver.prepare_cached(sql)
+        self.start_raw_statement();
+        (self.driver.prepare_cached(sql)).inspect(|it| self.record(it))
     }
 
     /// The driver's [`query_row`](rusqlite::Connection::query_row).
@@ -256,12 +256,14 @@ impl Session {
     ) -> Result<T, Error> {
         // If `work` panics, the flag stays set.
         let was_broken = std::mem::replace(&mut self.is_broken, true);
-        let changes = self.driver.total_changes();
+        let (changes, wrote_earlier) = (self.driver.total_changes(), self.usage.wrote.take());
         let (result, is_cancelled) =
             control::with_current(Some(call), || (work(self), control::is_cancelled()));
         self.is_broken = was_broken;
+        let wrote = self.usage.wrote.get() || self.driver.total_changes() != changes;
+        self.usage.wrote.set(wrote || wrote_earlier);
         // A transaction must not be committed with only a part of a cancelled call's writes.
-        if is_cancelled && self.depth > 0 && self.driver.total_changes() != changes {
+        if is_cancelled && self.depth > 0 && wrote {
             self.abort();
         }
         self.release_write_lock_if_done();
@@ -317,7 +319,8 @@ impl Session {
             self.prepare_to_write()
         };
         let result = locked.and_then(|()| run(statement).map_err(|error| self.explain(error)));
-        if result.is_err() && self.depth > 0 {
+        // An error of the driver's own, such as a wrong number of rows, can follow a commit.
+        if self.depth > 0 && result.as_ref().is_err_and(|error| error.code().is_some()) {
             self.outcome.after_error(self.driver.is_autocommit());
         }
         self.control.set_wait(None);
@@ -369,13 +372,15 @@ impl Session {
         }
     }
 
-    fn lend_statement(&self) {
+    fn start_raw_statement(&self) {
         self.usage.raw_statement.set(true);
-        self.usage.work.set(true);
+        self.authorizer.start_statement();
     }
 
+    /// With the driver's connection, the borrower can run anything unseen.
     fn expose(&self) {
-        self.lend_statement();
+        self.usage.raw_statement.set(true);
+        self.usage.work.set(true);
         self.usage.driver.set(true);
     }
 }

@@ -214,17 +214,19 @@ async fn a_cancelled_closure_that_ignores_errors_commits_nothing() {
 async fn a_transaction_does_not_commit_half_of_a_cancelled_call() -> Result<(), Error> {
     let file = File::new();
     let db = file.pool(1);
-    let tx = db.begin().await?;
-    let (go, gone) = mpsc::channel::<()>();
-    cancel(&tx, move |conn, started| {
-        conn.execute("insert into items values (1)", ())?;
-        started.notify_one();
-        gone.recv().unwrap_err();
-        conn.execute("insert into items values (-1)", ()).map(drop)
-    })
-    .await;
-    drop(go);
-    assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
+    for first_half in ["insert into items values (1)", "drop table items"] {
+        let tx = db.begin().await?;
+        let (go, gone) = mpsc::channel::<()>();
+        cancel(&tx, move |conn, started| {
+            conn.execute(first_half, ())?;
+            started.notify_one();
+            gone.recv().unwrap_err();
+            conn.execute("update counter set n = 1", ()).map(drop)
+        })
+        .await;
+        drop(go);
+        assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
+    }
     assert_eq!(items(&db), [0; 0]);
     Ok(())
 }

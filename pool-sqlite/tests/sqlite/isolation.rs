@@ -243,6 +243,14 @@ async fn a_call_on_the_pool_that_only_changes_its_connection_is_refused() -> Res
     }
     for refused in [
         db.execute("pragma foreign_keys = off", ()).await.map(drop),
+        (db.blocking())
+            .run(|conn| Ok(conn.query_row("pragma busy_timeout = 5", (), |_| Ok(()))?)),
+        (db.blocking()).run(|conn| {
+            Ok(conn
+                .prepare("pragma foreign_keys = 0")?
+                .execute(())
+                .map(drop)?)
+        }),
         db.query("pragma busy_timeout = 5", (), |_| Ok(()))
             .await
             .map(drop),

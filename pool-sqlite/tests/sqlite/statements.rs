@@ -249,11 +249,19 @@ async fn after_a_commit_in_the_sql_no_error_claims_a_rollback() -> Result<(), Er
         }
     }
     let tx = db.begin().await?;
+    add(&tx, 6).await?;
+    tx.query_one("commit", (), |_| Ok(())).await.unwrap_err();
+    assert_eq!(
+        tx.commit().await.unwrap_err().kind(),
+        ErrorKind::TransactionEnded
+    );
+
+    let tx = db.begin().await?;
     add(&tx, -2).await?;
     tx.run(|conn| Ok(conn.execute_batch("rollback; begin")?))
         .await?;
     assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
-    assert_eq!(items(&db), Vec::from_iter(0..6));
+    assert_eq!(items(&db), Vec::from_iter(0..7));
     Ok(())
 }
 
