@@ -24,6 +24,9 @@ async fn a_timeout_stops_a_statement_of_a_task_or_a_thread() -> Result<(), Error
         };
         assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
     }
+    drop(db.acquire().await?);
+    let in_transaction = request.blocking().transact(|tx| tx.execute(&sql, ()));
+    assert_eq!(in_transaction.unwrap_err().kind(), ErrorKind::TimedOut);
     assert_eq!((items(&db), db.stats().created), (vec![], 1));
     Ok(())
 }
