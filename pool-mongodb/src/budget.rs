@@ -21,13 +21,13 @@ pub(crate) struct PoolBudget {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ServerConnections {
-    /// Those open now.
+    /// The connections that are open now.
     pub current: usize,
-    /// How many more it would take.
+    /// How many more connections the server would accept.
     pub available: usize,
-    /// Those opened since it started.
+    /// The connections opened since the server started.
     pub total_created: usize,
-    /// Those turned away since it started, or 0 from a server too old to count them.
+    /// The connections rejected since the server started, or 0 if it is too old to count them.
     pub rejected: usize,
     budget: Option<PoolBudget>,
 }

@@ -15,14 +15,14 @@ use crate::{Address, Error, Failures, Host, LoginError, Socket, TcpOptions};
 pub struct Hosts {
     list: Vec<Host>,
     tcp: TcpOptions,
-    /// A limit for each host, besides its share of the whole connect's.
+    /// A timeout for each host. A host is also limited to its share of the connect's timeout.
     host_timeout: Option<Duration>,
     hosts: Health<Host>,
     addresses: Health<Address>,
     generation: AtomicU64,
 }
 
-/// The place of one pass over the hosts in a connect.
+/// Which pass over the hosts this is. A connect that prefers one kind of server makes two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Search {
     /// It is the only pass.

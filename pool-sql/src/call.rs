@@ -16,9 +16,9 @@ pub struct Held<'a, S> {
 }
 
 enum Connection<'a, S> {
-    /// It was borrowed for the purpose, and goes back to the pool when the last clone is dropped.
+    /// A loan that was taken for this call. It ends when the last clone is dropped.
     Loan(AnyLoan<S>),
-    /// The caller has it already.
+    /// A connection that the caller already holds.
     Given(&'a S),
     /// The loan of a transaction, for its first call.
     Shared(AnyLoan<S>),
@@ -127,7 +127,7 @@ pub struct Call<'a, S: Session> {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
-    /// Dropping it leaves no write in doubt.
+    /// If such a call is dropped, its transaction may still commit.
     Harmless,
     Write,
     /// A stream is often dropped early on purpose, so that does not count as an abandoned write.
@@ -144,7 +144,7 @@ impl<'a, S: Session> Call<'a, S> {
         }
     }
 
-    /// Has the connection refuse other calls until this one ends.
+    /// Makes the connection refuse other calls until this one ends.
     pub(crate) fn into_stream(mut self) -> Self {
         self.state().lock().is_streaming = true;
         self.kind = Kind::Stream;

@@ -1,4 +1,4 @@
-//! Running a closure in a transaction, again and again until it loses no conflict.
+//! Running a closure in a transaction, and retrying it after a conflict with another transaction.
 
 use std::future::pending;
 use std::sync::Arc;

@@ -28,7 +28,7 @@ pub struct Transaction<'a, S: Session> {
     needs_rollback: bool,
     /// Whether it was opened through a shared reference to its loan or connection.
     is_connections_child: bool,
-    /// The loan's count at the start. Any more were abandoned in this transaction.
+    /// The loan's count of abandoned writes when this transaction began.
     earlier_abandoned_writes: usize,
 }
 
@@ -277,7 +277,7 @@ impl<'a, S: Session> Transaction<'a, S> {
         }
     }
 
-    /// Has every later statement of this transaction's own loan end by `deadline`.
+    /// Sets the deadline for every later statement on this transaction's own loan.
     pub(crate) fn set_deadline(&self, deadline: Instant) {
         let set = |session: &S| session.state().lock().deadline = Some(deadline);
         match self.held.as_movable() {

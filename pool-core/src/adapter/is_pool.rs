@@ -1,4 +1,4 @@
-//! Telling a pool from a loan, in a bound.
+//! A trait bound that accepts pools and not loans.
 
 use std::ops::Deref;
 

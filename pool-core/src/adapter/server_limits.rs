@@ -7,15 +7,15 @@ use crate::Budget;
 /// The connections that a server allows, and those that it has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ServerLimits {
-    /// The most that the server takes from everyone together.
+    /// The server's limit on connections from all clients.
     pub max_connections: usize,
-    /// Those of them that it keeps for administrators.
+    /// How many of `max_connections` are reserved for administrators.
     pub reserved: usize,
-    /// The most that it takes from the pool's role or user, if that has a limit.
+    /// The connection limit of the pool's role or user, if it has one.
     pub role_limit: Option<usize>,
-    /// The most that it takes for the pool's database, if that has a limit.
+    /// The connection limit of the pool's database, if it has one.
     pub database_limit: Option<usize>,
-    /// Those that were open, from any client, when the server was asked.
+    /// How many connections were open, from any client, when the server was asked.
     pub used: usize,
 }
 

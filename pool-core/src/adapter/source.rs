@@ -16,20 +16,20 @@ use crate::{Error, Lend, Lender, Limits, Loan, SessionValues};
 /// An adapter's `Query` trait is implemented for every `Source` of its connections. To have a type
 /// of your own accepted as one, return the origin of the pool, loan or transaction inside it.
 pub trait Source {
-    /// What the calls run on.
+    /// The type of the resource that calls run on.
     type Resource;
 
-    /// Where the next call gets it.
+    /// Where the next call gets its resource.
     fn origin(&self) -> Origin<'_, Self::Resource>;
 }
 
 /// Where a call gets its resource.
 pub enum Origin<'a, R> {
-    /// It borrows one from this pool, and returns it afterwards.
+    /// The call borrows a resource from this pool, and returns it afterwards.
     Pool(&'a dyn AnyPool<R>),
-    /// It uses this one.
+    /// The call uses this resource.
     Resource(&'a R),
-    /// It uses this one, within the transaction that is nested this deep, counted from 1.
+    /// The call uses this resource, in the transaction at this depth. The outermost has depth 1.
     Transaction(&'a R, usize),
     /// It runs in a transaction that may still move to another resource. Only the layer that made
     /// the transaction knows this value's type.
@@ -134,7 +134,7 @@ impl<C: Lend> AnyPool<C::Resource> for Lender<C> {
     }
 
     fn loan_limit_id(&self) -> Option<usize> {
-        // The innermost limit was made on top of the others, so it stands for them all.
+        // Scopes that share their innermost limit share all the outer ones too.
         Some(Arc::as_ptr(self.conditions.as_ref()?.limits.last()?).addr())
     }
 

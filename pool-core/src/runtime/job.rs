@@ -123,12 +123,13 @@ impl<C: Lend> Job<C> {
         })?;
         if let Err(error) = engine.hooks.setup(connector, &mut resource).await {
             connector.drive_close(resource).await;
-            // That is a mistake in the program, which no later attempt would get past.
+            // A `setup` that leaves a transaction open would do so on every attempt.
             let permanent = error.is::<LeftTransactionOpen>();
             return Err(Failure::new(error, permanent));
         }
         connector.on_ready(&mut resource);
-        // Failing the connect makes the pool back off. At a checkout it would reconnect in a loop.
+        // A new resource that is broken fails the connect, so that the pool backs off. If only the
+        // checkout noticed it, the pool would reconnect in a loop.
         if engine.hooks.is_broken(connector, &mut resource) {
             connector.drive_close(resource).await;
             return Err(HookError::BrokenWhenNew.into());

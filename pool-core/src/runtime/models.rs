@@ -61,7 +61,8 @@ fn spawn<T: 'static + Send>(work: impl FnOnce() -> T + Send + 'static) -> JoinHa
     thread.spawn(work).unwrap()
 }
 
-/// Runs `race` on a pool of `max_size`, and then checks that the pool is at rest and whole.
+/// Runs `race` on a pool of `max_size`, and then checks that the pool is idle and has lost no
+/// capacity.
 fn model(max_size: usize, race: fn(&Lender<Counter>)) {
     let run = move || {
         let limits = Limits {

@@ -11,13 +11,13 @@ use crate::{Error, Lend};
 impl<C: Lend> Engine<C> {
     /// Removes a waiter or a watcher, if it is still there, and calls `count` under the same lock.
     pub(super) fn leave<T>(&self, ticket: Ticket, count: impl FnOnce(&mut Machine<C>) -> T) -> T {
-        // A departure can make nothing possible but to open the gate, so it needs no full step.
+        // Removing a waiter may open the gate, but starts no job or loan, so no step is needed.
         let mut machine = self.machine.lock();
         let sender = machine.leave(ticket);
         self.cache.set_gate(machine.gate());
         let counted = count(&mut machine);
         drop(machine);
-        // It holds a waker, which must be dropped outside the lock.
+        // The sender holds a waker, which must be dropped outside the lock.
         drop(sender);
         counted
     }

@@ -1,4 +1,4 @@
-//! Telling a busy pool from a server that is away.
+//! The pool's health, which distinguishes a busy pool from an unreachable server.
 
 use super::{IdleAction, Machine, Phase, ReplySender, Step, Tracked};
 use crate::Health;

@@ -32,7 +32,7 @@ impl From<HookError> for Failure {
 /// A job keeps its slot until it ends, whatever its progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Progress {
-    /// Waiters can count on it.
+    /// The job is expected to serve a waiter, so no other is started for that waiter.
     OnTime,
     /// A check or a reset past its [`GRACE`].
     Slow,
@@ -224,7 +224,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         self.start(id, Work::Close(reason), Some(resource), cause, step);
     }
 
-    /// Stops counting on the jobs that are slow, and tells those that are overdue to stop.
+    /// Marks the jobs that have become slow, and tells those that are overdue to stop.
     pub(super) fn age_jobs(&mut self, step: &mut Step<R, W>) {
         let now = step.now.exact;
         let jobs = self.jobs.table.iter();

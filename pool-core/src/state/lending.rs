@@ -176,7 +176,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         }
     }
 
-    /// Classifies a resource from the idle list, where it may have outlived another's death.
+    /// Classifies a resource from the idle list. It needs a check if another resource has been
+    /// found broken since it became idle.
     pub(super) fn classify_idle(
         &self,
         meta: &Metadata,

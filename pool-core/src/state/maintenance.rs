@@ -10,7 +10,8 @@ const MIN_TICK_INTERVAL: Nanos = Nanos::millis(1);
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
     /// Acts on every deadline that has come, and asks to be woken for the next.
     pub fn tick(&mut self, step: &mut Step<R, W>) {
-        // While `wake_at` is in the past, `wake_by` does nothing. One request at the end covers all.
+        // With `wake_at` in the past, the calls below cannot schedule the timer. It is scheduled
+        // once at the end, for the earliest deadline.
         self.wake_at = TimePoint(0);
         self.age_jobs(step);
         self.expire_waiters(step);

@@ -81,7 +81,8 @@ pub(crate) struct Machine<R, W> {
     watchers: [Queue<W>; 3],
     /// False until the first request, because building a pool must open nothing.
     started: bool,
-    /// A caller who would not wait has just found nothing, so one is opened for its next try.
+    /// A caller who would not wait has just found no resource to lend, so the pool opens one for
+    /// its next try.
     missed: bool,
     /// `try_acquire` has found every resource in use, and they still are.
     exhausted: bool,

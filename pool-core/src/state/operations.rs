@@ -105,7 +105,8 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         is_warming.then(|| self.limits.min_idle.max(1).saturating_sub(self.live()))
     }
 
-    /// Restarts the deadline of a warm-up, which limits each connect and not all of `min_idle`.
+    /// Restarts the deadline of each warm-up. `acquire_timeout` limits the wait for each connect,
+    /// not the time to open all `min_idle` resources.
     pub(super) fn extend_warm_up(&mut self, step: &Step<R, W>) {
         let deadline = step.now.exact.after(self.limits.acquire_timeout.into());
         let watchers = &mut self.watchers[Goal::Warm as usize];

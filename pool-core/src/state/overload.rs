@@ -13,7 +13,7 @@ use crate::types::error::Refusal;
 use crate::types::time::{CoarseInstant, Nanos};
 use crate::{ErrorKind, EventKind};
 
-/// A window is judged once it is this long and has this many abandoned calls.
+/// A window is evaluated once it is this long and has this many abandoned calls.
 const MIN_WINDOW: Nanos = Nanos::millis(1000);
 const MIN_ABANDONED: u64 = 20;
 

@@ -23,7 +23,8 @@ pub(crate) struct Ticket {
 
 #[repr(C)]
 pub(super) struct Queue<W> {
-    /// Sorted by number. A waiter who leaves becomes `None`, but the first is never that.
+    /// Sorted by ticket number. A waiter who leaves is replaced with `None`. The first entry is
+    /// never `None`.
     entries: VecDeque<(Ticket, Option<W>)>,
     len: usize,
     /// The deadline and number of each waiter below `unsorted_from`, and of some who have gone.

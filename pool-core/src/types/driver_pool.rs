@@ -17,11 +17,11 @@ pub trait DriverPool {
     /// The driver's connections at this moment.
     fn connections(&self) -> Connections;
 
-    /// Judges a new `max_size`.
+    /// Checks that the driver's own pool can take a new `max_size`.
     ///
     /// # Errors
     ///
-    /// If the driver cannot follow.
+    /// If the driver cannot change to that size.
     fn check_resize(&self, max_size: usize) -> Result<(), ConfigError>;
 
     /// The pool is about to retire every handle, and their connections should go with them.

@@ -412,7 +412,8 @@ impl World {
         }
 
         if self.checks_ages {
-            // A resource on the cache is found by one sweep, and acted on by the next at the latest.
+            // A resource in the cache is found by one sweep, and acted on by the next at the
+            // latest.
             let then = TimePoint(self.now().coarse.0 - 3 * COARSE_LAG.0);
             for thing in machine.idle.iter().chain(&self.cache) {
                 assert!(then < thing.meta.expires, "kept too old");
