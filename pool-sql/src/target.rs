@@ -21,11 +21,11 @@ pub(crate) static TIMER: LazyLock<Timer> = LazyLock::new(Timer::default);
 /// Where a call runs: on a pool that is borrowed for `'p`, or on a connection borrowed for `'a`.
 #[must_use]
 pub struct Target<'p, 'a, S> {
-    place: Place<'p, 'a, S>,
+    destination: Destination<'p, 'a, S>,
     pub(crate) request: Request,
 }
 
-enum Place<'p, 'a, S> {
+enum Destination<'p, 'a, S> {
     Pool(&'p dyn AnyPool<S>),
     /// A connection, and the depth of the transaction that the call is made on, if any.
     Connection(&'a S, Option<usize>),
@@ -39,12 +39,12 @@ impl<'a, S: Session> Target<'a, 'a, S> {
     #[track_caller]
     pub fn of(source: &'a (impl Source<Resource = S> + ?Sized)) -> Self {
         Self::new(match source.origin() {
-            Origin::Pool(pool) => Place::Pool(pool),
-            Origin::Resource(session) => Place::Connection(session, None),
-            Origin::Transaction(session, depth) => Place::Connection(session, Some(depth)),
+            Origin::Pool(pool) => Destination::Pool(pool),
+            Origin::Resource(session) => Destination::Connection(session, None),
+            Origin::Transaction(session, depth) => Destination::Connection(session, Some(depth)),
             Origin::Movable(movable) => {
                 let movable: &dyn std::any::Any = movable;
-                Place::Movable(movable.downcast_ref().expect("only this crate makes one"))
+                Destination::Movable(movable.downcast_ref().expect("only this crate makes one"))
             }
         })
     }
@@ -54,20 +54,23 @@ impl<'p, S: Session> Target<'p, 'static, S> {
     /// A pool, for a stream or a transaction that owns its loan and may outlive `pool`.
     #[track_caller]
     pub fn pool(pool: &'p dyn AnyPool<S>) -> Self {
-        Self::new(Place::Pool(pool))
+        Self::new(Destination::Pool(pool))
     }
 }
 
 impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     #[track_caller]
-    fn new(place: Place<'p, 'a, S>) -> Self {
+    fn new(destination: Destination<'p, 'a, S>) -> Self {
         let request = Request {
             site: Location::caller(),
             blocking: false,
             writes: false,
             deadline: None,
         };
-        Self { place, request }
+        Self {
+            destination,
+            request,
+        }
     }
 
     /// Sets [`Request::blocking`].
@@ -144,12 +147,12 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
 
     /// Whether the call is made on a loan or a connection, and not on a pool or a transaction.
     pub(crate) fn is_connection(&self) -> bool {
-        matches!(self.place, Place::Connection(_, None))
+        matches!(self.destination, Destination::Connection(_, None))
     }
 
     pub(crate) fn as_pool(&self) -> Option<&'p dyn AnyPool<S>> {
-        match self.place {
-            Place::Pool(pool) => Some(pool),
+        match self.destination {
+            Destination::Pool(pool) => Some(pool),
             _ => None,
         }
     }
@@ -194,10 +197,10 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         // A later attempt of a `transact` has the deadline of the first.
         let is_repeated = self.request.deadline.is_some();
         self.request.deadline = self.request.deadline.or_else(|| self.new_deadline());
-        if let Place::Movable(movable) = self.place
+        if let Destination::Movable(movable) = self.destination
             && !movable.is_first_call()
         {
-            self.place = Place::Connection(movable.pin(), Some(1));
+            self.destination = Destination::Connection(movable.pin(), Some(1));
         }
         let mut attempt = 1;
         loop {
@@ -230,10 +233,10 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
             drop(held);
             let may_retry = error.as_ref().never_ran()
                 && attempt < ATTEMPTS
-                && match self.place {
-                    Place::Pool(_) => true,
-                    Place::Connection(..) => false,
-                    Place::Movable(movable) => Box::pin(movable.move_on()).await?,
+                && match self.destination {
+                    Destination::Pool(_) => true,
+                    Destination::Connection(..) => false,
+                    Destination::Movable(movable) => Box::pin(movable.move_on()).await?,
                 };
             if !may_retry {
                 return Err(error);
@@ -248,10 +251,10 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         sql: &str,
         borrow: impl FnOnce(&'p dyn AnyPool<S>, Request) -> B,
     ) -> Result<Held<'a, S>, S::Error> {
-        let (held, depth) = match self.place {
-            Place::Connection(session, depth) => (Held::given(session), depth),
-            Place::Movable(movable) => (Held::shared(movable.current()), Some(1)),
-            Place::Pool(pool) => {
+        let (held, depth) = match self.destination {
+            Destination::Connection(session, depth) => (Held::given(session), depth),
+            Destination::Movable(movable) => (Held::shared(movable.current()), Some(1)),
+            Destination::Pool(pool) => {
                 let loan = borrow(pool, self.request).await?;
                 if loan.state().resets
                     && let Some(text) = S::refusal_on_pool(sql)
@@ -292,10 +295,10 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
     }
 
     fn label(&self) -> &str {
-        match self.place {
-            Place::Pool(pool) => pool.label(),
-            Place::Connection(session, _) => &session.state().labels.pool,
-            Place::Movable(movable) => &movable.pin().state().labels.pool,
+        match self.destination {
+            Destination::Pool(pool) => pool.label(),
+            Destination::Connection(session, _) => &session.state().labels.pool,
+            Destination::Movable(movable) => &movable.pin().state().labels.pool,
         }
     }
 }
@@ -319,13 +322,13 @@ impl<S> Clone for Target<'_, '_, S> {
 
 impl<S> Copy for Target<'_, '_, S> {}
 
-impl<S> Clone for Place<'_, '_, S> {
+impl<S> Clone for Destination<'_, '_, S> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<S> Copy for Place<'_, '_, S> {}
+impl<S> Copy for Destination<'_, '_, S> {}
 
 impl<S> fmt::Debug for Target<'_, '_, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

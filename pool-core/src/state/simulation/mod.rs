@@ -130,7 +130,7 @@ fn assert_closes(world: &mut World) {
     world.advance(Nanos::millis(60_000));
     let totals = world.machine.totals();
     assert_eq!((world.machine.size(), totals.closed), (0, totals.created));
-    assert_eq!(world.alarm, Instant::NEVER, "a closed pool still wakes");
+    assert_eq!(world.wake_at, Instant::NEVER, "a closed pool still wakes");
 }
 
 #[test]
@@ -240,7 +240,7 @@ fn an_empty_pool_sets_no_alarm() {
         world.advance(Nanos::millis(60_000));
         world.finish_all();
     }
-    assert_eq!((world.machine.size(), world.alarm), (0, Instant::NEVER));
+    assert_eq!((world.machine.size(), world.wake_at), (0, Instant::NEVER));
 }
 
 #[test]

@@ -69,7 +69,7 @@ impl ReplySender for Shared {
     }
 }
 
-type Turn = Step<Thing, Shared>;
+type WorldStep = Step<Thing, Shared>;
 
 pub struct Running {
     pub work: Work,
@@ -83,7 +83,7 @@ pub struct World {
     pub time: Instant,
     /// How far the coarse clock is from the exact one.
     pub skew: u64,
-    pub alarm: Instant,
+    pub wake_at: Instant,
     pub loans: Vec<Thing>,
     pub cache: Vec<Thing>,
     pub waiters: BTreeMap<u64, Ticket>,
@@ -105,7 +105,7 @@ impl World {
             ),
             time: TimePoint(1),
             skew: Nanos::millis(1 << 32).0,
-            alarm: Instant::NEVER,
+            wake_at: Instant::NEVER,
             loans: Vec::new(),
             cache: Vec::new(),
             waiters: BTreeMap::new(),
@@ -124,7 +124,7 @@ impl World {
         }
     }
 
-    pub fn step(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
+    pub fn step(&mut self, event: impl FnOnce(&mut Self, &mut WorldStep)) {
         self.step_without_drain(|world, step| {
             for thing in std::mem::take(&mut world.cache) {
                 world.machine.give_back(thing, step);
@@ -135,9 +135,9 @@ impl World {
 
     pub fn advance(&mut self, span: Nanos) {
         let end = self.time.after(span);
-        while self.alarm <= end {
-            self.time = self.time.max(self.alarm);
-            self.alarm = Instant::NEVER;
+        while self.wake_at <= end {
+            self.time = self.time.max(self.wake_at);
+            self.wake_at = Instant::NEVER;
             self.step(|world, step| world.machine.tick(step));
         }
         self.time = end;
@@ -260,7 +260,7 @@ impl World {
         }
     }
 
-    fn step_without_drain(&mut self, event: impl FnOnce(&mut Self, &mut Turn)) {
+    fn step_without_drain(&mut self, event: impl FnOnce(&mut Self, &mut WorldStep)) {
         let mut step = Step::new(self.now());
         event(self, &mut step);
         self.machine.settle(&mut step);
@@ -328,7 +328,7 @@ impl World {
                 };
                 assert!(self.jobs.insert(spec.id, job).is_none());
             }
-            Action::WakeAt(time) => self.alarm = self.alarm.min(time),
+            Action::WakeAt(time) => self.wake_at = self.wake_at.min(time),
             Action::Emit(_) | Action::ReportLeaks(_) | Action::Drop(_) => {}
         }
     }
@@ -392,8 +392,8 @@ impl World {
         let jobs = self.jobs.values().filter(|job| !job.overdue);
         for deadline in waiters.chain(jobs.map(|job| job.deadline)) {
             assert!(
-                self.alarm <= deadline.after(LATENESS),
-                "a deadline has no alarm"
+                self.wake_at <= deadline.after(LATENESS),
+                "the timer is not set for a deadline"
             );
         }
 
@@ -404,7 +404,7 @@ impl World {
                 "a waiter waits beside an idle resource"
             );
             let retry_at = machine.backoff.retry_at.after(LATENESS);
-            let will_connect = running(Work::Connect) > 0 || self.alarm <= retry_at;
+            let will_connect = running(Work::Connect) > 0 || self.wake_at <= retry_at;
             assert!(
                 will_connect || machine.size() >= limits.max_size,
                 "a waiter is forgotten"
@@ -420,7 +420,7 @@ impl World {
                 let unchecked = then.since(thing.meta.verified_at);
                 // If loans verify nothing, a resource can come back with its keepalive already due.
                 let is_next = !machine.ages.use_verifies
-                    && self.alarm <= self.time.after(Nanos(2 * COARSE_LAG.0));
+                    && self.wake_at <= self.time.after(Nanos(2 * COARSE_LAG.0));
                 assert!(
                     unchecked < machine.ages.keepalive || is_next,
                     "keepalive missed"
@@ -429,7 +429,7 @@ impl World {
             for thing in machine.idle.iter().rev().skip(limits.min_idle) {
                 assert!(
                     then.since(thing.meta.idle_since) < machine.ages.idle_timeout
-                        || self.alarm <= self.time.after(Nanos(2 * COARSE_LAG.0)),
+                        || self.wake_at <= self.time.after(Nanos(2 * COARSE_LAG.0)),
                     "kept idle too long"
                 );
             }
