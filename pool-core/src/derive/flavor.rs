@@ -1,9 +1,6 @@
 //! The two kinds of derived pool, and which hooks each takes.
 
 use super::hook::{IsAsync, IsPlain};
-use super::lend::Derived;
-use super::{Config, Parts};
-use crate::Lender;
 #[cfg(feature = "tokio")]
 use crate::types::drive::Async;
 use crate::types::drive::Plain;
@@ -30,21 +27,6 @@ impl<F> Runs<F> for IsPlain {}
 impl<F> Connects<F> for IsAsync {}
 #[diagnostic::do_not_recommend]
 impl Connects<Plain> for IsPlain {}
-
-impl Plain {
-    /// Starts the pool.
-    pub fn start<C: Config<Flavor = Self>>(parts: Parts<C>) -> Lender<C> {
-        parts.start_on_threads::<Derived>()
-    }
-}
-
-#[cfg(feature = "tokio")]
-impl Async {
-    /// Starts the pool.
-    pub fn start<C: Config<Flavor = Self>>(parts: Parts<C>) -> Lender<C> {
-        parts.start_on_tasks::<Derived>()
-    }
-}
 
 #[cfg(feature = "tokio")]
 #[diagnostic::do_not_recommend]

@@ -23,6 +23,7 @@ pub use connect::{Connecting, ConnectorFailure, connect};
 pub use environment::{Environment, FromVariable};
 pub use field::{Field, Time, count_field, time_field};
 pub use hook::{call_hook, start_hook};
+pub use lend::Derived;
 pub use noop::NoopConnector;
 #[cfg(feature = "serde")]
 pub use {parsed::Parsed, serde};
@@ -30,7 +31,8 @@ pub use {parsed::Parsed, serde};
 use crate::Lend;
 pub use crate::adapter;
 pub use crate::config::{Options, PoolOption, Provenance, Value};
-pub use crate::pool::builder::{Assemble, Parts};
+pub use crate::pool::builder::Assemble;
+pub use crate::runtime::runner::AnyRunner;
 pub use crate::{Builder, ConfigError, Lender, TimeLimit, Writable};
 
 /// What a pool with the configuration `C` lends.

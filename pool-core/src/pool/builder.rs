@@ -2,21 +2,23 @@
 
 use std::fmt;
 
-use crate::config::{Limits, Options, PoolOption, Value};
+use crate::config::{Options, PoolOption, Value};
 use crate::runtime::Engine;
 use crate::runtime::hooks::{Call, Hook, HookResult, Hooks};
-use crate::runtime::runner::{Runner, Threads};
-use crate::types::drive::Drive;
+use crate::runtime::runner::{AnyRunner, Runner};
 use crate::types::event::Listener;
-use crate::{Budget, ConfigError, Event, Events, Lend, Lender, Settings, TimeLimit};
+use crate::{Budget, ConfigError, Event, Lend, Lender, Settings, TimeLimit};
 
 /// A pool type that a [`Builder`] can make.
 pub trait Assemble: Sized {
     /// The pool's connector, or for a derived pool its configuration.
     type Connector: Lend;
 
-    /// Starts the pool.
-    fn assemble(parts: Parts<Self::Connector>) -> Self;
+    /// What will run the connector's slow hooks.
+    fn runner() -> AnyRunner<Self::Connector>;
+
+    /// Gives a pool that has been built its own type.
+    fn assemble(lender: Lender<Self::Connector>) -> Self;
 }
 
 /// A pool type whose limits and hooks come from its builder, not from a derive.
@@ -25,46 +27,6 @@ pub trait Assemble: Sized {
     label = "for a value known only at run time, mark a field with this name"
 )]
 pub trait Tunable: Assemble {}
-
-/// All that a pool is made of, checked.
-pub struct Parts<C: Lend> {
-    connector: C,
-    hooks: Hooks<C>,
-    options: Options,
-    limits: Limits,
-    events: Events,
-    #[cfg(feature = "tokio")]
-    background_runtime: bool,
-}
-
-impl<C: Lend> Parts<C> {
-    pub(crate) fn start_on_threads<F: 'static>(self) -> Lender<C>
-    where
-        C: Drive<F>,
-    {
-        self.start(Box::new(Threads::<F>::new()))
-    }
-
-    #[cfg(feature = "tokio")]
-    pub(crate) fn start_on_tasks<F: 'static>(self) -> Lender<C>
-    where
-        C: Drive<F>,
-    {
-        let runner = crate::runtime::runner::Tasks::<F>::new(self.background_runtime);
-        self.start(Box::new(runner))
-    }
-
-    fn start(self, runner: Box<dyn Runner<C>>) -> Lender<C> {
-        Lender::new(Engine::new(
-            self.connector,
-            self.hooks,
-            self.options,
-            self.limits,
-            self.events,
-            runner,
-        ))
-    }
-}
 
 /// The settings of a pool of type `P` that is not yet built.
 ///
@@ -98,8 +60,7 @@ pub struct Builder<P: Assemble> {
     options: Options,
     label: String,
     listeners: Vec<Listener>,
-    #[cfg(feature = "tokio")]
-    background_runtime: bool,
+    runner: Box<dyn Runner<P::Connector>>,
 }
 
 impl<P: Assemble> Builder<P> {
@@ -117,8 +78,7 @@ impl<P: Assemble> Builder<P> {
             options: options.for_connector::<P::Connector>(),
             label: label.to_owned(),
             listeners: Vec::new(),
-            #[cfg(feature = "tokio")]
-            background_runtime: false,
+            runner: P::runner().0,
         }
     }
 
@@ -141,8 +101,8 @@ impl<P: Assemble> Builder<P> {
     /// may outlive the multi-threaded runtime that opened its resource in some other way, as when a
     /// plain thread holds it.
     #[cfg(feature = "tokio")]
-    pub fn background_runtime(mut self) -> Self {
-        self.background_runtime = true;
+    pub fn background_runtime(self) -> Self {
+        self.runner.use_background();
         self
     }
 
@@ -163,15 +123,16 @@ impl<P: Assemble> Builder<P> {
         self.connector.configure(&settings)?;
         self.hooks.repeats_setup =
             P::Connector::RESET_UNDOES_SETUP && settings.reset && self.hooks.setup.is_some();
-        Ok(P::assemble(Parts {
-            connector: self.connector,
-            hooks: self.hooks,
-            options: self.options,
-            limits: settings.limits,
-            events: settings.events,
-            #[cfg(feature = "tokio")]
-            background_runtime: self.background_runtime,
-        }))
+        let (connector, hooks, options) = (self.connector, self.hooks, self.options);
+        let engine = Engine::new(
+            connector,
+            hooks,
+            options,
+            limits,
+            settings.events,
+            self.runner,
+        );
+        Ok(P::assemble(Lender::new(engine)))
     }
 }
 

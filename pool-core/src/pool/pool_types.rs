@@ -1,10 +1,11 @@
 //! The two pool types. They differ only in where their connector's hooks run.
 
-use crate::pool::builder::{Assemble, Parts, Tunable};
+use crate::pool::builder::{Assemble, Tunable};
+use crate::runtime::runner::AnyRunner;
 use crate::{Builder, Lend, Lender};
 
 macro_rules! pool_type {
-    ($(#[$doc:meta])* $connector:path, $start:ident::<$flavor:path>) => {
+    ($(#[$doc:meta])* $connector:path, $flavor:ty) => {
         $(#[$doc])*
         pub struct Pool<C: Lend>(Lender<C>);
 
@@ -18,8 +19,12 @@ macro_rules! pool_type {
         impl<C: $connector> Assemble for Pool<C> {
             type Connector = C;
 
-            fn assemble(parts: Parts<C>) -> Self {
-                Self(parts.$start::<$flavor>())
+            fn runner() -> AnyRunner<C> {
+                <$flavor>::runner::<$flavor, C>()
+            }
+
+            fn assemble(lender: Lender<C>) -> Self {
+                Self(lender)
             }
         }
 
@@ -78,11 +83,11 @@ pool_type! {
     /// # Ok::<(), pinjam::BoxError>(())
     /// ```
     crate::Connector,
-    start_on_tasks::<crate::types::drive::Async>
+    crate::types::drive::Async
 }
 
 pub(crate) mod plain {
-    use super::{Assemble, Builder, Lend, Lender, Parts, Tunable};
+    use super::{AnyRunner, Assemble, Builder, Lend, Lender, Tunable};
 
     pool_type! {
         /// A pool whose [`Connector`](crate::blocking::Connector) is plain functions, which run on
@@ -117,6 +122,6 @@ pub(crate) mod plain {
         /// # Ok::<(), pinjam::BoxError>(())
         /// ```
         crate::blocking::Connector,
-        start_on_threads::<crate::types::drive::Plain>
+        crate::types::drive::Plain
     }
 }

@@ -68,8 +68,12 @@ impl Expansion<'_> {
             #assemble {
                 type Connector = #config;
 
-                fn assemble(__parts: #core::Parts<#config>) -> Self {
-                    Self(#flavor::start(__parts))
+                fn runner() -> #core::AnyRunner<#config> {
+                    #flavor::runner::<#core::Derived, #config>()
+                }
+
+                fn assemble(__lender: #core::Lender<#config>) -> Self {
+                    Self(__lender)
                 }
             }
 

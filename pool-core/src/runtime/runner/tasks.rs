@@ -6,41 +6,43 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::marker::PhantomData;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use scopeguard::ScopeGuard;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 use tokio::task::block_in_place;
 
-use super::{Role, Runner};
+use super::{AnyRunner, JobFuture, Perform, Role, Runner};
+use crate::Lend;
 use crate::runtime::Job;
-use crate::types::drive::Drive;
+use crate::types::drive::{Async, Drive};
 
-/// The runner for connectors that implement `Drive<F>` with async functions.
-pub(crate) struct Tasks<F> {
+struct Tasks<C: Lend> {
+    perform: Perform<C>,
     only_background: AtomicBool,
     /// The runtime of the latest caller, for the jobs that the timer starts.
     latest: Mutex<Option<Handle>>,
     background: Arc<Background>,
-    flavor: PhantomData<fn() -> F>,
 }
 
-impl<F> Tasks<F> {
-    pub fn new(only_background: bool) -> Self {
-        Self {
-            only_background: only_background.into(),
+impl Async {
+    /// The runner for a connector whose `Drive<F>` is made of async functions.
+    pub fn runner<F: 'static, C: Drive<F>>() -> AnyRunner<C> {
+        AnyRunner(Box::new(Tasks {
+            perform: |job| Box::pin(job.perform::<F>()),
+            only_background: AtomicBool::new(false),
             latest: Mutex::new(None),
             background: Arc::default(),
-            flavor: PhantomData,
-        }
+        }))
     }
+}
 
+impl<C: Lend> Tasks<C> {
     fn callers_runtime(&self) -> Option<Handle> {
         match Role::current() {
             _ if self.only_background.load(Relaxed) => None,
@@ -55,25 +57,21 @@ pub(crate) fn is_multi_threaded(runtime: &Handle) -> bool {
     runtime.runtime_flavor() == RuntimeFlavor::MultiThread
 }
 
-impl<F: 'static, C: Drive<F>> Runner<C> for Tasks<F> {
+impl<C: Lend> Runner<C> for Tasks<C> {
     fn run(&self, job: Job<C>) {
+        let (may_block, job) = (job.may_block(), (self.perform)(job));
         let Some(runtime) = self.callers_runtime() else {
-            return self.background.spawn::<F, C>(job);
+            return self.background.spawn(job, may_block);
         };
         *self.latest.lock() = Some(runtime.clone());
-        let mut unstarted = Unstarted::<F, C> {
-            job: Some(job),
-            background: Arc::clone(&self.background),
-            flavor: PhantomData,
-        };
+        // If the runtime shuts down before it starts the job, the job moves to the background.
+        let background = Arc::clone(&self.background);
+        let unstarted = scopeguard::guard(job, move |job| background.spawn(job, may_block));
         runtime.spawn(async move {
-            match unstarted.take() {
-                Some(job) if job.may_block() => {
-                    let mut job = pin!(job.perform::<F>());
-                    poll_fn(|context| block_in_place(|| job.as_mut().poll(context))).await;
-                }
-                Some(job) => job.perform::<F>().await,
-                None => {}
+            let mut job = ScopeGuard::into_inner(unstarted);
+            match may_block {
+                true => poll_fn(|context| block_in_place(|| job.as_mut().poll(context))).await,
+                false => job.await,
             }
         });
     }
@@ -91,7 +89,7 @@ impl<F: 'static, C: Drive<F>> Runner<C> for Tasks<F> {
         };
         let Ok(runtime) = runtime else { return };
         let _entered = (!is_current).then(|| runtime.enter());
-        let mut reset = Box::pin(job.perform::<F>());
+        let mut reset = (self.perform)(job);
         if (reset.as_mut().poll(&mut Context::from_waker(Waker::noop()))).is_pending() {
             runtime.spawn(reset);
         }
@@ -106,27 +104,6 @@ impl<F: 'static, C: Drive<F>> Runner<C> for Tasks<F> {
     }
 }
 
-/// Moves a job to the background if its runtime shuts down before running it.
-struct Unstarted<F: 'static, C: Drive<F>> {
-    job: Option<Job<C>>,
-    background: Arc<Background>,
-    flavor: PhantomData<fn() -> F>,
-}
-
-impl<F, C: Drive<F>> Unstarted<F, C> {
-    fn take(&mut self) -> Option<Job<C>> {
-        self.job.take()
-    }
-}
-
-impl<F, C: Drive<F>> Drop for Unstarted<F, C> {
-    fn drop(&mut self) {
-        if let Some(job) = self.take() {
-            self.background.spawn::<F, C>(job);
-        }
-    }
-}
-
 /// A runtime that starts on first need. Its own thread owns and drops it, since a runtime cannot
 /// be dropped inside another.
 #[derive(Default)]
@@ -138,13 +115,15 @@ struct Background {
 }
 
 impl Background {
-    fn spawn<F: 'static, C: Drive<F>>(&self, job: Job<C>) {
-        let Ok(runtime) = self.handle() else { return };
-        if job.may_block() {
-            let handle = runtime.clone();
-            runtime.spawn_blocking(move || handle.block_on(job.perform::<F>()));
-        } else {
-            runtime.spawn(job.perform::<F>());
+    fn spawn(&self, job: JobFuture, may_block: bool) {
+        match self.handle() {
+            Ok(runtime) if may_block => drop(
+                runtime
+                    .clone()
+                    .spawn_blocking(move || runtime.block_on(job)),
+            ),
+            Ok(runtime) => drop(runtime.spawn(job)),
+            Err(_) => drop(job),
         }
     }
 
