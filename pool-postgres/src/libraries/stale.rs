@@ -9,11 +9,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use diesel::connection::{Instrumentation, InstrumentationEvent, get_default_instrumentation};
 use diesel::result::Error;
 
+const CHANGED_RESULT_TYPE: &str = "0A000";
+const UNKNOWN_STATEMENT: &str = "26000";
+
 /// Watches one connection's errors, and passes all events on to the program's default
 /// instrumentation.
 pub(super) struct StaleWatch {
     pool_generation: Arc<AtomicU64>,
     generation: u64,
+    has_failed: bool,
     inner: Option<Box<dyn Instrumentation>>,
 }
 
@@ -22,13 +26,14 @@ impl StaleWatch {
         Self {
             generation: pool_generation.load(Relaxed),
             pool_generation: Arc::clone(pool_generation),
+            has_failed: false,
             inner: get_default_instrumentation(),
         }
     }
 
     /// Whether the connection may hold stale statements.
     pub fn is_stale(&self) -> bool {
-        self.generation != self.pool_generation.load(Relaxed)
+        self.has_failed || self.generation != self.pool_generation.load(Relaxed)
     }
 }
 
@@ -38,17 +43,16 @@ impl Instrumentation for StaleWatch {
             error: Some(Error::DatabaseError(_, error)),
             ..
         } = &event
-            && error
-                .sqlstate()
-                .is_some_and(|code| is_stale(&code.to_string()))
+            && let Some(code) = error.sqlstate()
+            && matches!(&*code.to_string(), CHANGED_RESULT_TYPE | UNKNOWN_STATEMENT)
         {
-            self.pool_generation.fetch_max(self.generation + 1, Relaxed);
+            // Any unsupported feature has the first code too, and must not empty the whole pool.
+            // Where the server's messages are not English, each connection therefore fails once.
+            if error.message().starts_with("cached plan") {
+                self.pool_generation.fetch_max(self.generation + 1, Relaxed);
+            }
+            self.has_failed = true;
         }
         self.inner.on_connection_event(event);
     }
-}
-
-/// The codes of a changed result type, and of a statement that the session no longer has.
-fn is_stale(code: &str) -> bool {
-    matches!(code, "0A000" | "26000")
 }

@@ -143,6 +143,14 @@ async fn the_pool_recovers_from_a_stale_plan() {
         failures
     };
     assert_eq!(read_on_all().await, 0);
+
+    // This error has the same code, and is no reason to replace the other connections.
+    let unsupported = "select date_trunc('timezone', now())::text";
+    let error = text(&mut db.acquire().await.unwrap(), unsupported).await;
+    assert_eq!(error.unwrap_err(), "0A000");
+    assert_eq!(read_on_all().await, 0);
+    assert!(db.stats().created <= 4);
+
     database.sql("alter table notes alter body type text");
     assert!(read_on_all().await <= 1);
     assert_eq!(read_on_all().await, 0);
