@@ -71,7 +71,7 @@ impl Failure {
     }
 }
 
-/// Has the server roll back a chain that was not written to its end, as after a panic.
+/// Makes the server roll back a chain that was not written to its end, as after a panic.
 struct OpenChain<'a>(&'a Connection);
 
 impl Drop for OpenChain<'_> {
@@ -254,7 +254,8 @@ impl<'a> Batch<'a> {
         statements: &[Statement],
         chain: Marker<'_>,
     ) -> Result<Vec<BatchResult>, Failure> {
-        // With a misfit, only that statement is tried, for the driver's error. The chain is aborted.
+        // If a statement has invalid values, only that one is given to the driver, to get the
+        // driver's error. The chain is then aborted.
         let misfit = self.misfit(statements);
         let mut requests: Vec<_> = (self.each().zip(statements).enumerate())
             .filter(|&(index, _)| misfit.is_none_or(|misfit| misfit == index))

@@ -16,7 +16,7 @@ use tokio_postgres::types::Type;
 use crate::sql::{self, Class, Outline};
 use crate::tap::Identity;
 
-/// How long the server's account of a statement or a type is believed.
+/// How long the server's description of a statement or a type stays valid in the cache.
 const MAX_AGE: Duration = Duration::from_secs(1);
 /// From this age, a statement that is used is also prepared again, in the same round trip.
 const RENEWAL_AGE: Duration = Duration::from_millis(500);

@@ -1,4 +1,4 @@
-//! The hooks: how a connection is opened, judged and handed on.
+//! The hooks by which the pool opens, checks, resets and closes a connection.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

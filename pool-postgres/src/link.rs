@@ -20,9 +20,9 @@ use crate::dial::{self, Socket};
 use crate::error::Cause;
 use crate::tap::{CloseCause, Tap, Wait};
 
-/// A reset waits for a request to share its write with for between one and two of these.
+/// A held reset waits one to two times this long for a request to be sent with.
 const HOLD: Duration = Duration::from_millis(5);
-/// The room that each read of the socket has at least.
+/// The least buffer space for each read of the socket.
 const READ_SIZE: usize = 128 * 1024;
 /// The backlog at which the driver has to wait.
 const WRITE_LIMIT: usize = 64 * 1024;
@@ -31,7 +31,8 @@ const LARGE_BUFFER: usize = 1024 * 1024;
 /// The connection lets other tasks run after it has read this many bytes. A caller that polls it
 /// inline has no tokio budget, and the replies to an abandoned query have no other brake.
 const BYTES_PER_YIELD: usize = 1024 * 1024;
-/// It also does so after this many notices and notifications, which cost far more for each byte.
+/// The connection also yields after this many notices and notifications, which cost far more for
+/// each byte.
 const MESSAGES_PER_YIELD: u32 = 64;
 
 /// A wait for a reply is timed in this many steps, each of which starts when the previous one has

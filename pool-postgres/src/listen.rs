@@ -119,7 +119,7 @@ impl<C: Lend<Resource = Connection>> Subscriber<C> {
                 Some(it) if self.channels.iter().any(|name| name == it.channel()) => {
                     return Some(Ok(Heard::Notification(it)));
                 }
-                // An earlier borrower's, from before the reset.
+                // This is for a channel that an earlier borrower listened to before the reset.
                 Some(_) => {}
                 None => self.subscription = None,
             }

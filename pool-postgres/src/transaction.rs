@@ -68,7 +68,7 @@ impl Session for Connection {
     }
 
     fn closed_copy(&self) -> Option<Self> {
-        // The driver makes a client only by logging in, so this one logs in to a recording.
+        // The driver makes a client only by logging in, so it is given a fixed reply to a login.
         const LOGGED_IN: &[u8] = b"R\0\0\0\x08\0\0\0\0Z\0\0\0\x05I";
         let (stream, mut config) = (tokio::io::join(LOGGED_IN, tokio::io::sink()), Config::new());
         let login = config
@@ -125,7 +125,7 @@ impl Connection {
     fn roll_back_unsent(&self, mut command: Command) {
         if matches!(command.step, Step::Commit | Step::Rollback) {
             command.step = Step::Rollback;
-            // Through `client`, which notes that nobody waits for this request.
+            // Calling `client` records that a request was made which nobody waits for.
             self.client();
             self.enqueue(&command.sql());
             self.note_end(command);

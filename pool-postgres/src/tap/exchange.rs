@@ -28,7 +28,7 @@ pub(super) struct Exchange {
     pub known_types: Option<Vec<u32>>,
     /// Whether the tap has opened a transaction around it.
     is_wrapped: bool,
-    /// Of all that it runs.
+    /// The combined outline of all the SQL that the exchange runs.
     outline: Outline,
 }
 

@@ -6,15 +6,15 @@
 /// The secret alone is [`Marker::EndLoan`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Marker<'a> {
-    /// Is answered when all earlier requests have ended, and starts the reset.
+    /// Starts the reset. It is answered when all earlier requests have ended.
     EndLoan,
     /// Only wakes the connection's task.
     Wake,
-    /// Has this `BEGIN` go in front of the next request, behind the fence.
+    /// Sends this `BEGIN` in front of the next request, behind the fence.
     Begin(&'a str),
-    /// Has the next two requests share one Sync, so that both pass the fence together.
+    /// Makes the next two requests share one Sync, so that both pass the fence together.
     Pair,
-    /// Has all requests up to `Commit` or `Abort` share one Sync, and so one transaction.
+    /// Makes all requests up to `Commit` or `Abort` share one Sync, and so one transaction.
     Chain,
     /// Like `Chain`, but in an explicit transaction, which no statement can commit on the way.
     ExplicitChain,

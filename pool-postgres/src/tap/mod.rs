@@ -94,7 +94,7 @@ pub(crate) struct Tap {
     /// Whether each transaction may reach another session.
     is_transaction_pooled: bool,
     migrations: Arc<Migrations>,
-    /// Is there while this session has DDL that is not yet committed or rolled back.
+    /// `Some` while this session has DDL that is not yet committed or rolled back.
     migration: Option<Migration>,
 
     /// Until the first ReadyForQuery, what the driver sends has other framing.
@@ -185,7 +185,7 @@ pub(crate) struct SessionState {
 pub(crate) enum CloseCause {
     /// The socket ended, or the server said that it would.
     Closed,
-    /// With the server's message.
+    /// The reset failed, with this message from the server.
     ResetFailed(String),
     /// What the borrower asked for, such as a scope's role, was refused. The driver has the error,
     /// and another connection would fare no better.
@@ -198,9 +198,9 @@ pub(crate) enum CloseCause {
 /// What the tap wants a timer for. The number tells one wait from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// For a request to send the held reset with.
+    /// The tap waits for a request, to send the held reset in front of it.
     Request(u64),
-    /// For the reply to a probe, or to a reset that went alone.
+    /// The tap waits for the reply to a probe, or to a reset that was sent by itself.
     Reply(u64),
 }
 

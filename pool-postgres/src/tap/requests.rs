@@ -20,7 +20,7 @@ pub(super) enum Writing {
     #[default]
     Between,
     Request,
-    /// Before a Sync that the server must not get.
+    /// The driver's next message is a Sync that must not reach the server.
     NeedlessSync,
 }
 
