@@ -188,7 +188,7 @@ impl<'a> Batch<'a> {
                 has_started: false,
             }) if was_cached[index]
                 && connection.expire_if_stale(&error)
-                && (index == 0 || self.misfit(&statements) == Some(index)) => {}
+                && (index == 0 || self.first_invalid(&statements) == Some(index)) => {}
             result => return result,
         }
         let again = async {
@@ -235,7 +235,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The position of the first statement whose values the driver will refuse.
-    fn misfit(&self, statements: &[Statement]) -> Option<usize> {
+    fn first_invalid(&self, statements: &[Statement]) -> Option<usize> {
         let mut scratch = BytesMut::new();
         self.each()
             .zip(statements)
@@ -256,9 +256,9 @@ impl<'a> Batch<'a> {
     ) -> Result<Vec<BatchResult>, Failure> {
         // If a statement has invalid values, only that one is given to the driver, to get the
         // driver's error. The chain is then aborted.
-        let misfit = self.misfit(statements);
+        let first_invalid = self.first_invalid(statements);
         let mut requests: Vec<_> = (self.each().zip(statements).enumerate())
-            .filter(|&(index, _)| misfit.is_none_or(|misfit| misfit == index))
+            .filter(|&(index, _)| first_invalid.is_none_or(|invalid| invalid == index))
             .map(|(index, ((sql, params), statement))| {
                 (
                     index,
@@ -281,7 +281,7 @@ impl<'a> Batch<'a> {
                     return Poll::Ready(());
                 }
             }
-            if misfit.is_none() {
+            if first_invalid.is_none() {
                 let _ = end.as_mut().poll(context);
                 std::mem::forget(open_chain);
             }
