@@ -268,7 +268,8 @@ macro_rules! transaction_tests {
 
             let ignored = scope.transact(async |tx| {
                 insert(&tx, 3).await?;
-                tx.batch_execute(SLOW).await.unwrap_err();
+                let slow_write = format!("UPDATE items SET n = 1; {SLOW}");
+                tx.batch_execute(&slow_write).await.unwrap_err();
                 Ok::<(), Error>(())
             });
             assert_eq!(ignored.await.unwrap_err().kind(), ErrorKind::Refused);
