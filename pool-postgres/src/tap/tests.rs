@@ -278,7 +278,7 @@ fn a_copy_has_one_sync_however_it_ends() {
             rig.driver("B:|s1| E S", "BEH", "");
             rig
         };
-        for (reply, session) in [
+        for (reply, seen) in [
             ("C:COPY_1 Z:I", "CZ"),
             ("E Z:I", "EZ"),
             ("C:COPY_1 E Z:I", "EZ"),
@@ -286,11 +286,11 @@ fn a_copy_has_one_sync_however_it_ends() {
             let mut rig = copying();
             rig.server("2 G", "", "2G");
             rig.driver("d:data c S Q:next", "dcS", "");
-            rig.server(reply, "Q", session);
+            rig.server(reply, "Q", seen);
         }
-        for (reply, session) in [("E", ""), ("2 G E", "2G")] {
+        for (reply, seen) in [("E", ""), ("2 G E", "2G")] {
             let mut rig = copying();
-            rig.server(reply, "S", session);
+            rig.server(reply, "S", seen);
             rig.driver("d:data f S Q:next", "", "");
             rig.server("Z:I", "Q", "EZ");
         }
