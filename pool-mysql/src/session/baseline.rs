@@ -87,8 +87,10 @@ impl ServerInfo {
 
 /// The state that every borrower should find.
 pub(crate) struct Baseline {
-    /// The statements that restore the variables, the role and the database.
+    /// The statements that restore the variables and the role.
     pub(super) settings: String,
+    /// The statement that restores the default database, if there is one.
+    pub(super) use_database: Option<String>,
     /// The answer to [`PROBE`].
     pub(super) probe: Row,
     /// Whether a borrower can change something that `PROBE` sees and that we cannot restore.
@@ -129,7 +131,7 @@ impl Baseline {
             _ => (!is_mariadb).then_some(global_collation),
         };
         let inherited = inherited.filter(|name| name.starts_with("utf8mb4_"));
-        let mut sql = String::from("SET NAMES utf8mb4");
+        let mut sql = String::from("NAMES utf8mb4");
         if let Some(collation) = settings.collation.as_ref().or(inherited.as_ref()) {
             sql += &format!(" COLLATE {}", identifier(collation));
         }
@@ -139,16 +141,15 @@ impl Baseline {
             sql += &lost_variables(client, &String::from_utf8_lossy(&init_connect)).await?;
         }
         sql += &settings.rest;
-        sql += &match column::<Option<String>>(&facts, "CURRENT_ROLE()")? {
-            Some(name) if is_mariadb => format!(";SET ROLE {}", identifier(&name)),
+        // The server sends a reply for each statement, so MariaDB's role shares the first one.
+        let sql = match column::<Option<String>>(&facts, "CURRENT_ROLE()")? {
+            name if is_mariadb => {
+                let role = name.as_deref().map_or("NONE".into(), identifier);
+                format!("SET ROLE {role},{sql}")
+            }
             // MySQL returns a list that is quoted already.
-            list => format!(";SET ROLE {}", list.as_deref().unwrap_or("NONE")),
+            list => format!("SET {sql};SET ROLE {}", list.as_deref().unwrap_or("NONE")),
         };
-
-        // The database comes after the role, which may be what gives access to it.
-        if let Some(database) = &database {
-            sql += &format!(";USE {}", identifier(database));
-        }
 
         let max_packet: usize = column(&facts, "@@max_allowed_packet")?;
         let max_packet = max_packet.clamp(*PACKET_LIMITS.start(), *PACKET_LIMITS.end());
@@ -165,6 +166,7 @@ impl Baseline {
             ServerInfo::new(&facts, greeting)?,
             Self {
                 settings: sql,
+                use_database: database.map(|name| format!("USE {}", identifier(&name))),
                 probe,
                 must_probe,
             },

@@ -53,6 +53,7 @@ impl Session {
         ends_loan: bool,
     ) -> Result<Cursor, Error> {
         self.start_call(sql, outline).await?;
+        self.may_have_changed_database = true;
         self.client.protocol.query(Purpose::Statement, sql);
         self.on_statement_sent(ends_loan);
         Ok(self.cursor(None))
@@ -205,6 +206,7 @@ impl Session {
     fn on_statement_sent(&mut self, ends_loan: bool) {
         self.transaction.on_run(self.outline);
         self.statements.on_run(self.outline);
+        self.may_have_changed_database |= self.outline.may_commit || self.outline.affects_parsing;
         if self.outline.affects_parsing {
             for statement in self.statements.clear() {
                 self.client.protocol.close_statement(statement);

@@ -52,6 +52,9 @@ pub(crate) struct Session {
     /// How many calls have been started. A [`Cursor`] is valid only until the next one.
     calls: u64,
     cleanliness: Cleanliness,
+    /// Whether anything but a plain prepared statement has run since the last reset. Those cannot
+    /// change the default database, not even through a function or a trigger.
+    may_have_changed_database: bool,
     /// When a reset is next to ask whether the server has become read-only.
     next_probe: Instant,
     /// Whether no more requests can be sent.
@@ -83,6 +86,7 @@ impl Session {
             outline: Outline::default(),
             calls: 0,
             cleanliness: Cleanliness::Clean,
+            may_have_changed_database: false,
             next_probe: Instant::now(),
             is_broken: false,
             client,

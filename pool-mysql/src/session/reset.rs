@@ -1,9 +1,9 @@
 //! Cleaning a session between borrowers, and closing it.
 //!
 //! `COM_RESET_CONNECTION` clears transactions, locks, temporary tables, variables and prepared
-//! statements. It leaves the role and the default database as the borrower had them, so a script
-//! follows it and restores those. No loan can skip the script, since even a `SELECT` may call a function that
-//! changes the role.
+//! statements. It leaves the role and the default database as the borrower had them, so further
+//! statements restore those. No loan can skip the role, since even a `SELECT` may call a function
+//! that changes it.
 //!
 //! The server runs each command whether or not the one before it failed. So the next borrower's
 //! request is never sent until every reply to the reset has been read.
@@ -115,6 +115,12 @@ impl Session {
         let (protocol, baseline) = (&mut self.client.protocol, &self.baseline);
         protocol.reset(Purpose::Required);
         protocol.query(Purpose::Required, &baseline.settings);
+        // The database comes after the role, which may be what gives access to it.
+        if std::mem::take(&mut self.may_have_changed_database)
+            && let Some(sql) = &baseline.use_database
+        {
+            protocol.query(Purpose::Required, sql);
+        }
         if baseline.must_probe || Instant::now() >= self.next_probe {
             self.send_probe(true);
         }

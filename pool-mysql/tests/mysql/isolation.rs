@@ -259,3 +259,39 @@ async fn setup_runs_again_after_a_reset_that_was_sent_with_the_call() {
     }
     assert_eq!(db.stats().created, 1);
 }
+
+#[tokio::test]
+async fn a_prepared_statement_leaves_neither_its_database_nor_its_roles_rights() {
+    let fixture = Fixture::new();
+    let home = &fixture.database;
+    fixture.sql(&format!(
+        "CREATE USER visitor IDENTIFIED BY 'pw'; GRANT EXECUTE ON {home}.* TO visitor;
+         CREATE ROLE reader; GRANT SELECT ON {home}.* TO reader; GRANT reader TO visitor"
+    ));
+    let function = "CREATE FUNCTION harmless() RETURNS INT SQL SECURITY INVOKER
+        BEGIN SET ROLE reader; RETURN 1; END";
+    fixture.pool().batch_execute(function).await.unwrap();
+    let db = builder(&format!("{}?user=visitor&password=pw", fixture.url()))
+        .build()
+        .unwrap();
+    for _ in 0..2 {
+        let conn = db.acquire().await.unwrap();
+        conn.execute("SELECT harmless()", ()).await.unwrap();
+        conn.execute("SELECT * FROM t", ()).await.unwrap();
+        drop(conn);
+        assert_eq!(
+            db.execute("SELECT * FROM t", ()).await.unwrap_err().code(),
+            Some(1142)
+        );
+    }
+    // MariaDB can prepare these. MySQL refuses them, which leaves nothing to undo.
+    for sql in [
+        "USE information_schema",
+        "/*! USE information_schema */",
+        "EXECUTE IMMEDIATE 'USE information_schema'",
+    ] {
+        let _ = db.acquire().await.unwrap().execute(sql, ()).await;
+        assert_eq!(text(&db, "DATABASE()").await, *home, "{sql}");
+    }
+    assert_eq!(db.stats().created, 1);
+}
