@@ -12,10 +12,14 @@ use tokio::io::AsyncReadExt;
 use tokio_rustls::client::TlsStream;
 
 use crate::error::Failure;
-use crate::protocol::{Event, Packets, Protocol};
+use crate::protocol::{Event, Packets, Protocol, ProtocolError};
 
 /// How much one read of the socket may take.
 const READ_SIZE: usize = 32 * 1024;
+
+/// The most bytes of rows that a request of our own may return. The longest answer, which is the
+/// list of variables, has about 30 KiB.
+const MAX_ANSWER: usize = 1024 * 1024;
 
 /// Why a request was sent, which tells the session what to do with its reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,12 +141,20 @@ impl Client {
         }
     }
 
-    /// Reads the reply to the oldest request, and returns its rows.
+    /// Reads the reply to the oldest request, which is one of our own, and returns its rows.
     pub async fn rows(&mut self) -> Result<Vec<Row>, Failure> {
-        let mut rows = Vec::new();
+        let (mut rows, mut size) = (Vec::new(), 0);
         loop {
             match self.next_event().await?.1 {
-                Event::Row => rows.push(self.protocol.row()?),
+                Event::Row => {
+                    size += self.protocol.packets.current().len();
+                    if size > MAX_ANSWER {
+                        let why = "the server sent more than 1 MiB in answer to a question about \
+                                   its settings";
+                        return Err(ProtocolError::Unsupported(why.into()).into());
+                    }
+                    rows.push(self.protocol.row()?);
+                }
                 Event::Failed(error) => return Err(Failure::Server(error)),
                 event if event.is_last() => return Ok(rows),
                 _ => {}

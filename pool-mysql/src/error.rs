@@ -27,7 +27,9 @@ const PERMANENT: &[u16] = &[
     4151, // locked account, on MariaDB
 ];
 
-/// MySQL closed the session for `wait_timeout`, and so never read our request.
+/// MySQL closed the session for `wait_timeout`, and so never read our request. That notice answers
+/// no request, which its sequence number shows. In a proper reply the number means something else:
+/// MariaDB uses it for a missing trigger, and `SIGNAL` can raise it after a write.
 const IDLE_TIMEOUT: u16 = 4031;
 
 impl Error {
@@ -74,7 +76,7 @@ impl ServerError {
     /// Whether the server closes the connection after this error.
     pub(crate) fn ends_session(&self) -> bool {
         // A shutdown, an oversized request, and a killed session on MariaDB and on MySQL.
-        matches!(self.code, 1053 | 1153 | 1927 | 3169 | IDLE_TIMEOUT)
+        matches!(self.code, 1053 | 1153 | 1927 | 3169)
     }
 
     /// Whether the server as a whole refuses writes. A read-only transaction has another code.
@@ -195,7 +197,8 @@ impl From<Failure> for pool_sql::Error {
             Failure::Server(_) => ErrorKind::Server,
             _ => ErrorKind::Connection,
         };
-        let error = Self::new(kind, failure).with_never_ran(code == Some(IDLE_TIMEOUT));
+        let never_ran = kind == ErrorKind::Connection && code == Some(IDLE_TIMEOUT);
+        let error = Self::new(kind, failure).with_never_ran(never_ran);
         code.into_iter().fold(error, Self::with_code)
     }
 }

@@ -67,10 +67,12 @@ pub(crate) async fn run_many<'a>(
                 while session.advance(&mut cursor).await? {}
                 Ok(cursor.rows_affected(sql))
             };
-            // Once one set has run, the call must not be made again on another connection.
+            // Once one set has run, the call must not be made again, unless that set is undone
+            // with its transaction.
             total += run.await.map_err(|error: pool_sql::Error| match index {
                 0 => error,
-                _ => error.with_never_ran(false),
+                _ if held.state.in_transaction() => error.with_never_ran(false),
+                _ => error.with_never_ran(false).with_conflict(false),
             })?;
         }
         Ok((total, Some(total)))

@@ -22,7 +22,8 @@ pub enum SslMode {
     Required,
     /// TLS, with a certificate from the authority in `ssl-ca`, whatever host it names.
     VerifyCa,
-    /// TLS, with a certificate for the host, from the authority in `ssl-ca` or else a public one.
+    /// TLS, with a certificate for the host, from the authority in `ssl-ca` or else one of the
+    /// system's.
     VerifyIdentity,
 }
 

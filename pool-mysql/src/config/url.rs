@@ -186,17 +186,15 @@ struct TlsSwitches {
 }
 
 impl TlsSwitches {
-    /// Whoever asks for a check means TLS, with or without `require_ssl`.
+    /// Whoever asks for a check means TLS, whatever `require_ssl` says.
     fn mode(&self) -> Option<SslMode> {
         let checks = (self.checks_authority, self.checks_name);
         let asks_for_check = matches!(checks, (Some(true), _) | (_, Some(true)));
-        self.required
-            .unwrap_or(asks_for_check)
-            .then_some(match checks {
-                (Some(false), None | Some(false)) => SslMode::Required,
-                (_, Some(false)) => SslMode::VerifyCa,
-                _ => SslMode::VerifyIdentity,
-            })
+        (asks_for_check || self.required == Some(true)).then_some(match checks {
+            (Some(false), None | Some(false)) => SslMode::Required,
+            (_, Some(false)) => SslMode::VerifyCa,
+            _ => SslMode::VerifyIdentity,
+        })
     }
 }
 
@@ -281,6 +279,7 @@ mod tests {
             ("verify_identity=false&require_ssl=true", SslMode::VerifyCa),
             ("verify_identity=true", SslMode::VerifyIdentity),
             ("verify_ca=true", SslMode::VerifyIdentity),
+            ("require_ssl=false&verify_ca=true", SslMode::VerifyIdentity),
             ("require_ssl=True&verify_ca=false", SslMode::Required),
             (
                 r#"ssl={"rejectUnauthorized":true}"#,

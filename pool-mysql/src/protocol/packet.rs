@@ -66,7 +66,7 @@ impl Packets {
     }
 
     /// The packet that [`advance`](Self::advance) last completed.
-    pub(super) fn current(&self) -> &[u8] {
+    pub fn current(&self) -> &[u8] {
         &self.payload
     }
 

@@ -29,6 +29,14 @@ pub(super) const PROBE: &str =
 /// The collation that the handshake asks for.
 const HANDSHAKE_COLLATION: &str = "utf8mb4_general_ci";
 
+/// Lifts the limits that would cut a list of variables short, or refuse to give it.
+const LIFT_LIMITS: &str = "SET @pinjam_limit = @@sql_select_limit, @pinjam_big = @@sql_big_selects, \
+    sql_select_limit = 18446744073709551615, sql_big_selects = 1";
+const RESTORE_LIMITS: &str = "SET sql_select_limit = @pinjam_limit, sql_big_selects = @pinjam_big";
+
+/// The variables that [`LIFT_LIMITS`] changes, whose own values the list therefore does not show.
+const LIMITS: [&str; 2] = ["sql_select_limit", "sql_big_selects"];
+
 /// The settings that a pool gives each of its sessions.
 pub(crate) struct SessionSettings {
     collation: Option<String>,
@@ -115,8 +123,10 @@ impl Baseline {
             client.protocol.query(Other, sql);
         }
         if resets {
+            client.protocol.query(Other, LIFT_LIMITS);
             client.protocol.query(Other, "SHOW GLOBAL VARIABLES");
             client.protocol.query(Other, "SHOW SESSION VARIABLES");
+            client.protocol.query(Other, RESTORE_LIMITS);
         }
         let (own_collation, global_collation): (String, String) = one_row(client).await?;
         client.rows().await?;
@@ -177,12 +187,16 @@ impl Baseline {
 /// Reads the two lists of variables, resets the session, and checks that the reset works. Returns an
 /// assignment, with a comma in front, for each variable that it changed.
 async fn lost_variables(client: &mut Client, init_connect: &str) -> Result<String, Failure> {
+    client.rows().await?;
     let (global, session) = (variables(client).await?, variables(client).await?);
+    client.rows().await?;
     let mut names: Vec<String> = (session.iter())
         .filter(|&(name, value)| {
             is_restorable(name) && global.get(name).is_some_and(|it| it != value)
         })
-        .map(|(name, _)| format!("@@session.{}", identifier(name)))
+        .map(|(name, _)| name.as_str())
+        .chain(LIMITS)
+        .map(|name| format!("@@session.{}", identifier(name)))
         .chain(user_variables(init_connect))
         .collect();
     names.sort();
@@ -237,9 +251,16 @@ fn user_variables(sql: &str) -> impl Iterator<Item = String> {
     let mut tokens = crate::sql::tokens(sql);
     std::iter::from_fn(move || {
         while tokens.seek(&["@"]) {
-            if !tokens.skip_all(&["@"]) {
-                return Some(format!("@{}", String::from_utf8_lossy(tokens.next()?)));
+            if tokens.skip_all(&["@"]) {
+                continue;
             }
+            // A user variable's name may have dots in it.
+            let mut name = tokens.next()?.to_vec();
+            while tokens.skip_all(&["."]) {
+                name.push(b'.');
+                name.extend(tokens.next()?);
+            }
+            return Some(format!("@{}", String::from_utf8_lossy(&name)));
         }
         None
     })

@@ -100,7 +100,15 @@ impl TransactionState {
     }
 
     pub fn on_run(&mut self, outline: Outline) {
-        self.may_have_committed = outline.may_commit || (self.may_have_committed && self.depth > 0);
+        if self.depth == 0 {
+            // What became of an earlier transaction says nothing about this SQL.
+            if self.status == Status::RolledBack {
+                self.status = Status::Idle;
+            }
+            // Outside a transaction, each statement of a script commits by itself.
+            self.may_have_committed = self.status == Status::Idle && outline.goes_on_after_write;
+        }
+        self.may_have_committed |= outline.may_commit;
     }
 
     /// Whether the work of the transaction that has just failed is certainly not committed.

@@ -49,6 +49,8 @@ pub(crate) struct Outline {
     /// Whether it has a statement whose effect cannot be told from its text, such as a `CALL`.
     pub is_opaque: bool,
     pub may_write: bool,
+    /// Whether a statement follows one that may write.
+    pub goes_on_after_write: bool,
     /// Whether it would end an open transaction and then go on, outside it or in a new one.
     pub leaves_transaction: bool,
     /// Whether the same text may be prepared differently afterwards, as after `USE`.
@@ -71,6 +73,7 @@ impl Outline {
             outline.leaves_transaction |= has_ended || kind == Kind::Begin;
             outline.is_opaque |= kind == Kind::Unknown;
             outline.may_commit |= !matches!(kind, Kind::Read | Kind::Write);
+            outline.goes_on_after_write |= outline.may_write;
             outline.may_write |= kind != Kind::Read;
             outline.affects_parsing |= affects_parsing(statement);
             has_ended |= kind == Kind::End;
@@ -109,6 +112,8 @@ fn kind(mut statement: Tokens<'_>) -> Kind {
             Kind::Read
         }
     } else if is(&["rollback"]) && mentions(rest, &["to"]) {
+        Kind::Read
+    } else if is(&["drop"]) && statement.skip_all(&["prepare"]) {
         Kind::Read
     } else if is(&["create", "drop"]) && {
         statement.skip_all(&["or", "replace"]);

@@ -133,3 +133,42 @@ async fn a_deadlock_in_a_procedure_is_a_rollback_only_if_nothing_was_committed()
         assert_eq!(deadlock_in(&db, &fixture, name).await, expected);
     }
 }
+
+#[tokio::test]
+async fn a_call_that_has_committed_a_part_of_its_work_does_not_invite_a_retry() {
+    const DEADLOCK: &str = "SIGNAL SQLSTATE '40001' SET MYSQL_ERRNO = 1213";
+    let fixture = Fixture::new();
+    let db = builder(&fixture.url()).max_size(2).build().unwrap();
+    let objects = format!(
+        "CREATE PROCEDURE p() BEGIN UPDATE t SET n = 2 WHERE id = 2; UPDATE t SET n = 3 WHERE id = 1; END;
+         CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW IF NEW.n = 9 THEN {DEADLOCK}; END IF"
+    );
+    db.batch_execute(&objects).await.unwrap();
+    let insert = "INSERT INTO t (n) VALUES (?)";
+    for (sets, can_retry) in [([(9,), (0,)], true), ([(0,), (9,)], false)] {
+        let error = db.execute_many(insert, sets).await.unwrap_err();
+        assert_eq!((error.code(), error.is_conflict()), (Some(1213), can_retry));
+    }
+
+    // An earlier borrower's rollback says nothing about these calls.
+    deadlock_in(&db, &fixture, "p").await;
+    let script = format!("INSERT INTO t () VALUES (); {DEADLOCK}");
+    for mut conn in [db.acquire().await.unwrap(), db.acquire().await.unwrap()] {
+        assert!(!conn.batch_execute(&script).await.unwrap_err().is_conflict());
+        let transaction = conn.transaction().await.unwrap();
+        let in_script = transaction.batch_execute(&script).await.unwrap_err();
+        let in_sets = transaction.execute_many(insert, [(0,), (9,)]).await;
+        assert!(in_script.is_conflict() && in_sets.unwrap_err().is_conflict());
+    }
+}
+
+#[tokio::test]
+async fn dynamic_sql_may_be_dropped_in_the_middle_of_a_script() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    let transaction = db.begin().await.unwrap();
+    let script = format!("PREPARE s FROM 'DO 1'; EXECUTE s; DROP PREPARE s; {INSERT}");
+    transaction.batch_execute(&script).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(fixture.ids(), "1,2,3");
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pool_mysql::{ErrorKind, PoolExt, Query};
-use testkit::mysql::{MySqlServer, PASSWORD, USER, url};
+use testkit::mysql::{MySqlServer, PASSWORD, USER, is_mariadb, url};
 use testkit::{Arrivals, ClosedPort, Proxy};
 
 use crate::{Db, Fixture, PATIENCE, builder, session_id, text, until};
@@ -172,4 +172,31 @@ async fn the_pool_follows_the_writable_server() {
     tokio::time::timeout(PATIENCE, reads).await.unwrap();
     fill(&listed).await;
     assert_eq!(port(&listed).await, ports[0]);
+}
+
+/// MySQL gives the number 4031 to the notice that it has closed an idle session.
+#[tokio::test]
+async fn only_the_servers_own_notice_of_an_idle_timeout_is_taken_for_one() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    let id = session_id(&db).await;
+    for failure in [
+        "SIGNAL SQLSTATE '45000' SET MYSQL_ERRNO = 4031",
+        // On MariaDB this error has the same number.
+        "CREATE TRIGGER g BEFORE INSERT ON t FOR EACH ROW FOLLOWS absent SET NEW.n = 1",
+    ] {
+        let script = format!("UPDATE t SET n = n + 1; {failure}");
+        let error = db.batch_execute(&script).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Server);
+    }
+    assert_eq!(fixture.sql("SELECT MAX(n) FROM t"), "2");
+
+    let conn = db.acquire().await.unwrap();
+    assert_eq!(session_id(&conn).await, id);
+    conn.batch_execute("SET wait_timeout = 1").await.unwrap();
+    let listed = format!("SELECT ID FROM information_schema.PROCESSLIST WHERE ID = {id}");
+    until("it is gone", || fixture.sql(&listed).is_empty()).await;
+    let error = conn.batch_execute("DO 1").await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Connection);
+    assert!(is_mariadb() || error.code() == Some(4031), "{error}");
 }

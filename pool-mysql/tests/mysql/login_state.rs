@@ -55,3 +55,22 @@ async fn an_accounts_limits_hold_for_every_borrower() {
         assert_eq!(text(&db, reading).await, expected);
     }
 }
+
+#[tokio::test]
+async fn limits_on_a_select_neither_hide_variables_nor_stop_the_login() {
+    let server = MySqlServer::start();
+    let reading = "CONCAT_WS(' ', @@time_zone, @a.b, @@sql_select_limit = 10, \
+                   @@max_join_size = 10, @@sql_big_selects + 0)";
+    for (limit, expected) in [
+        ("sql_select_limit = 10", "+09:00 7 1 0 1"),
+        ("max_join_size = 10", "+09:00 7 0 1 0"),
+    ] {
+        server.sql(&format!(
+            r#"SET GLOBAL init_connect = "SET time_zone = '+09:00', @a.b = 7, {limit}""#
+        ));
+        let db = builder(&server.url()).build().unwrap();
+        for _ in 0..2 {
+            assert_eq!(text(&db, reading).await, expected);
+        }
+    }
+}

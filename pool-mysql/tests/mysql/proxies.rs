@@ -228,3 +228,24 @@ async fn a_cloud_token_is_sent_in_clear_only_if_that_is_enabled() {
         assert_eq!(verdict.load(SeqCst), is_enabled);
     }
 }
+
+#[tokio::test]
+async fn an_endless_answer_at_login_is_not_kept_in_memory() {
+    let fixture = Fixture::new();
+    let port = relay(fixture.server.port(), |packet| {
+        // A multiple of 256 extra rows leaves the later sequence numbers right.
+        let copies = match packet.payload.starts_with(b"\x0Cwait_timeout") {
+            true => 1 + 256 * 400,
+            false => 1,
+        };
+        let copy = |index: usize| {
+            let mut bytes = packet.bytes();
+            bytes[3] = packet.sequence.wrapping_add(index as u8);
+            bytes
+        };
+        Send((0..copies).flat_map(copy).collect())
+    });
+    let db = builder(&url(port, &fixture.database)).build().unwrap();
+    let error = db.acquire().await.unwrap_err().to_string();
+    assert!(error.contains("more than 1 MiB"), "{error}");
+}
