@@ -29,7 +29,7 @@ const SERVER_IS_READ_ONLY: &str = "SELECT pg_catalog.pg_is_in_recovery() OR rese
 /// The part of [`Postgres`] that concerns sessions.
 #[derive(Clone, Default)]
 pub(crate) struct Sessions {
-    cache: Option<usize>,
+    pub cache: Option<usize>,
     /// It is set when a pool configures the connector.
     pool: Option<Arc<Shared>>,
 }

@@ -47,6 +47,13 @@ impl<C: Config> Lend for C {
         self.pool_connector().in_transaction(resource)
     }
 
+    fn hook_left_transaction(
+        &self,
+        resource: &mut Resource<C>,
+    ) -> impl Future<Output = Result<bool, BoxError>> + Send {
+        self.pool_connector().hook_left_transaction(resource)
+    }
+
     fn apply_session(
         &self,
         resource: &mut Resource<C>,

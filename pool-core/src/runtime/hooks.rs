@@ -184,7 +184,7 @@ async fn run_before_loan<C: Lend>(
 ) -> Result<(), BoxError> {
     let Some(hook) = hook else { return Ok(()) };
     (hook.call)(connector, resource).finish().await?;
-    if connector.in_transaction(resource) {
+    if connector.hook_left_transaction(resource).await? {
         return Err(LeftTransactionOpen(name).into());
     }
     Ok(())

@@ -107,17 +107,30 @@ pub trait Lend: Send + Sync + 'static {
     }
 
     /// Whether a transaction is open. The pool asks when a loan ends, to count and report a
-    /// forgotten commit. It also asks after a user's `setup` and `validate` hooks, which fail if they
-    /// leave one open.
+    /// forgotten commit.
     fn in_transaction(&self, _resource: &Self::Resource) -> bool {
         false
+    }
+
+    /// Whether a user's `setup` or `validate` hook has left a transaction open, which fails that hook.
+    /// The default is [`in_transaction`](Self::in_transaction). Override it to ask the server, if
+    /// the driver does not know.
+    ///
+    /// # Errors
+    ///
+    /// The hook fails with this error.
+    fn hook_left_transaction(
+        &self,
+        resource: &mut Self::Resource,
+    ) -> impl Future<Output = Result<bool, BoxError>> + Send {
+        std::future::ready(Ok(self.in_transaction(resource)))
     }
 
     /// Gives a resource the session values of the [`Scope`](crate::Scope) that is borrowing it. They
     /// must end with the loan, even under `reset = none`.
     ///
     /// It is called only if there are values, after the checkout and before the borrower gets the
-    /// loan. It is the one hook here that may wait: the borrower polls it, within its own deadline
+    /// loan. It may wait: the borrower polls it, within its own deadline
     /// and perhaps with no runtime. If it fails or is dropped, the loan is returned as usual.
     ///
     /// # Errors

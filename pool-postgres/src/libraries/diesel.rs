@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
-use diesel::connection::SimpleConnection;
+use diesel::connection::{CacheSize, SimpleConnection};
 use diesel::result::Error;
 use diesel::{Connection, PgConnection, QueryResult};
 use pool_core::adapter::Secret;
@@ -15,7 +15,7 @@ use pool_core::{BoxError, ConfigError, Lend, Returned, SessionValues, Settings, 
 use tokio_postgres::config::ChannelBinding;
 
 use super::Library;
-use super::script::{END_TRANSACTION, IN_FAILED_TRANSACTION};
+use super::script::{self, END_TRANSACTION, FAIL_IN_TRANSACTION, IN_FAILED_TRANSACTION};
 use super::server::{self, Server, configured};
 use super::stale::StaleWatch;
 use crate::config::{Endpoint, SslMode, TlsFile, TlsOptions};
@@ -70,6 +70,14 @@ impl Lend for Postgres {
         watch.is_some_and(StaleWatch::is_stale)
     }
 
+    async fn hook_left_transaction(&self, connection: &mut PgConnection) -> Result<bool, BoxError> {
+        match connection.batch_execute(FAIL_IN_TRANSACTION) {
+            Ok(()) => Ok(false),
+            Err(error) if code(&error).is_some_and(|it| script::shows_transaction(&it)) => Ok(true),
+            Err(error) => Err(error.into()),
+        }
+    }
+
     async fn apply_session(
         &self,
         connection: &mut PgConnection,
@@ -112,6 +120,9 @@ impl blocking::Connector for Postgres {
         let string = self.connection_string(server, &route, &password)?;
         let mut connection = PgConnection::establish(string.expose())?;
         connection.set_instrumentation(watch);
+        if self.native.sessions.cache == Some(0) {
+            connection.set_prepared_statement_cache_size(CacheSize::Disabled);
+        }
         if let Some(sql) = server.script.on_connect() {
             connection.batch_execute(&sql)?;
         }
@@ -128,8 +139,13 @@ impl blocking::Connector for Postgres {
     }
 
     fn reset(&self, connection: &mut PgConnection) -> Result<(), BoxError> {
-        let sql = configured(&self.pool.server)?.script.end_loan();
-        Ok(end_transaction_with(&sql, connection)?)
+        let script = &configured(&self.pool.server)?.script;
+        end_transaction_with(&script.end_loan(), connection)?;
+        if script.resets {
+            // libpq still holds the notifications that arrived before the reset's `UNLISTEN`.
+            (connection.notifications_iter()).try_for_each(|unread| unread.map(drop))?;
+        }
+        Ok(())
     }
 }
 
@@ -137,12 +153,18 @@ impl blocking::Connector for Postgres {
 /// the server reports that none is open.
 fn end_transaction_with(sql: &str, connection: &mut PgConnection) -> QueryResult<()> {
     match connection.batch_execute(sql) {
-        Err(Error::DatabaseError(_, error))
-            if (error.sqlstate()).is_some_and(|it| it.to_string() == IN_FAILED_TRANSACTION) =>
-        {
+        Err(error) if code(&error).as_deref() == Some(IN_FAILED_TRANSACTION) => {
             connection.batch_execute(&format!("ROLLBACK; {sql}"))
         }
         result => result,
+    }
+}
+
+/// The SQLSTATE of an error that came from the server.
+fn code(error: &Error) -> Option<String> {
+    match error {
+        Error::DatabaseError(_, error) => error.sqlstate().map(|code| code.to_string()),
+        _ => None,
     }
 }
 
@@ -225,8 +247,7 @@ fn tls_keys(tls: &TlsOptions) -> Result<Vec<(&'static str, String)>, ConfigError
         SslMode::VerifyCa => "verify-ca",
         SslMode::VerifyFull => "verify-full",
     };
-    let lacks_roots = !matches!(tls.roots, TlsFile::Named(_))
-        && !matches!(&tls.roots, TlsFile::Default(Some(path)) if path.exists());
+    let lacks_roots = !server::is_in_use(&tls.roots);
     let system_roots = tls.system_roots || (tls.mode == SslMode::VerifyFull && lacks_roots);
     let switches = [
         (true, "sslmode", mode),

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use diesel::connection::{Instrumentation, InstrumentationEvent};
+use diesel::connection::{CacheSize, Instrumentation, InstrumentationEvent};
 use diesel::sql_types::Bool;
 use diesel_async::{AsyncConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection};
 use futures_util::FutureExt;
@@ -20,7 +20,14 @@ use crate::{Error, ErrorKind};
 
 connector! {
     /// The connector for diesel-async's `AsyncPgConnection`.
-    generation: Arc<AtomicU64>
+    pool: Pool
+}
+
+#[derive(Clone, Default)]
+struct Pool {
+    generation: Arc<AtomicU64>,
+    /// The native connector as the pool configured it. It has no statement cache of its own.
+    native: crate::Postgres,
 }
 
 const DIESEL_ASYNC: Library = Library {
@@ -28,7 +35,7 @@ const DIESEL_ASYNC: Library = Library {
     settings: &[("timezone", "UTC")],
 };
 
-/// diesel-async's `AsyncPgConnection`, with the pool's hold on its socket.
+/// diesel-async's `AsyncPgConnection`, on a socket that the pool opened and watches.
 ///
 /// It derefs to the `AsyncPgConnection`, so diesel-async accepts it, and a loan of it, as one.
 pub struct Connection(crate::Connection<Diesel>);
@@ -99,8 +106,9 @@ impl Driver for Diesel {
 }
 
 impl Connection {
-    /// Takes the connection back from whoever used it. Tells the native hooks whether a request may
-    /// still be on its way, and has diesel forget a transaction that they are about to end.
+    /// Prepares the connection for the native connector's hooks, after a borrower has used it. It
+    /// records whether a request may still be unsent, and makes diesel forget its transaction, which
+    /// those hooks will end.
     fn take_back(&mut self) -> &mut crate::Connection<Diesel> {
         let is_watched = self.instrumentation().is::<Watch>();
         *self.transaction_state() = Default::default();
@@ -125,9 +133,11 @@ impl Lend for Postgres {
     fn configure(&mut self, settings: &Settings) -> Result<(), ConfigError> {
         DIESEL_ASYNC.check(&self.native.resolve()?)?;
         // diesel has a cache of its own, so the tap need not follow the session for ours.
-        self.native = std::mem::take(&mut self.native).statement_cache(0);
-        self.generation = Arc::default();
-        self.native.configure(settings)
+        self.pool = Pool {
+            generation: Arc::default(),
+            native: self.native.clone().statement_cache(0),
+        };
+        self.pool.native.configure(settings)
     }
 
     fn on_ready(&self, connection: &mut Connection) {
@@ -143,7 +153,7 @@ impl Lend for Postgres {
         connection: &mut Connection,
         values: &SessionValues,
     ) -> Result<(), BoxError> {
-        super::refuse_search_path(values)?;
+        super::check_scope(values)?;
         connection.0.enter_scope(values)
     }
 
@@ -162,26 +172,29 @@ impl Lend for Postgres {
     fn address(&self, connection: Option<&Connection>) -> Option<String> {
         match connection {
             Some(connection) => Some(connection.0.server.address.to_string()),
-            None => self.native.address(None),
+            None => self.pool.native.address(None),
         }
     }
 
     fn check_budget(&self) -> Result<(), Error> {
-        self.native.check_budget()
+        self.pool.native.check_budget()
     }
 }
 
 impl Connector for Postgres {
     async fn connect(&self) -> Result<Connection, Error> {
-        let watch = Watch(Arc::default(), StaleWatch::new(&self.generation));
+        let watch = Watch(Arc::default(), StaleWatch::new(&self.pool.generation));
         let take_over = async |client| {
             let inner = AsyncPgConnection::try_from(client).await;
             let mut inner = inner.map_err(|error| Error::new(ErrorKind::Connection, error))?;
             let calls = Arc::clone(&watch.0);
             inner.set_instrumentation(watch);
+            if self.native.sessions.cache == Some(0) {
+                inner.set_prepared_statement_cache_size(CacheSize::Disabled);
+            }
             Ok(Diesel { inner, calls })
         };
-        self.native.open(take_over).await.map(Connection)
+        self.pool.native.open(take_over).await.map(Connection)
     }
 
     async fn validate(&self, connection: &mut Connection) -> Result<(), Error> {

@@ -56,7 +56,7 @@ mod stale;
 
 use pool_core::{BoxError, ConfigError, SessionValues};
 
-use crate::config::ResolvedConfig;
+use crate::config::{ResolvedConfig, SessionSettings};
 
 /// What the shared code needs to know of one library.
 struct Library {
@@ -68,7 +68,8 @@ struct Library {
 impl Library {
     /// Refuses a setting of the user's that the library would override without a word.
     fn check(&self, config: &ResolvedConfig) -> Result<(), ConfigError> {
-        for (name, given) in config.settings.iter() {
+        let options = SessionSettings::from_options(&config.options);
+        for (name, given) in config.settings.iter().chain(options.iter()) {
             if let Some((_, value)) = self.settings.iter().find(|it| it.0 == name)
                 && !given.eq_ignore_ascii_case(value)
             {
@@ -83,12 +84,17 @@ impl Library {
     }
 }
 
-/// The libraries cache types by their names, which another search path would give other meanings.
-fn refuse_search_path(values: &SessionValues) -> Result<(), BoxError> {
-    let mut names = values.iter().map(|(name, _)| name);
-    if names.any(|name| name.eq_ignore_ascii_case("search_path")) {
+/// Refuses the values of a scope that would make a library's caches give wrong answers.
+fn check_scope(values: &SessionValues) -> Result<(), BoxError> {
+    let sets = |wanted| (values.iter()).any(|(name, _)| name.eq_ignore_ascii_case(wanted));
+    if sets("search_path") {
         let text = "a scope cannot set `search_path` with sqlx or diesel, which cache types by \
                     name; qualify the names in your SQL, or use one pool for each schema";
+        return Err(text.into());
+    }
+    if sets("session_authorization") {
+        let text = "a scope cannot set `session_authorization` with sqlx or diesel, whose cached \
+                    statements would keep the earlier user's access to schemas; use `role`";
         return Err(text.into());
     }
     Ok(())

@@ -21,7 +21,21 @@ pub(super) const END_TRANSACTION: &str = "BEGIN; ROLLBACK";
 /// try again.
 pub(super) const IN_FAILED_TRANSACTION: &str = "25P02";
 
+/// Fails in any open transaction, with an error that [`shows_transaction`] recognises. The two times
+/// are equal only in a transaction's first statement.
+pub(super) const FAIL_IN_TRANSACTION: &str =
+    "SELECT 1 / (pg_catalog.now() = pg_catalog.statement_timestamp())::pg_catalog.int4";
+
+/// Whether the SQLSTATE with which [`FAIL_IN_TRANSACTION`] failed means that a transaction is open.
+pub(super) fn shows_transaction(code: &str) -> bool {
+    const DIVISION_BY_ZERO: &str = "22012";
+    matches!(code, DIVISION_BY_ZERO | IN_FAILED_TRANSACTION)
+}
+
 /// Under `reset = none`, this setting holds the values that a scope replaced, as a JSON object.
+///
+/// A borrower's `RESET ALL` empties it, and drops all of a scope's values but its role. If a role is
+/// then in force, the loan's last statements fail, so that the connection is closed.
 const REPLACED: &str = "pinjam.replaced";
 
 /// The prepared statement with the reset's function calls, which saves planning them for each loan.
@@ -81,7 +95,11 @@ impl Script {
 
     /// The statement to run once on each new connection.
     pub fn on_connect(&self) -> Option<String> {
-        self.session.read().prepare.clone()
+        let session = self.session.read();
+        match self.resets || session.is_transaction_pooled {
+            true => session.prepare.clone(),
+            false => Some(format!("SET {REPLACED} = '{{}}'")),
+        }
     }
 
     /// The statements that end a loan, to be sent as one simple query.
@@ -93,8 +111,10 @@ impl Script {
             let _ = write!(
                 sql,
                 "; SELECT pg_catalog.set_config(key, value, false) FROM pg_catalog.json_each_text(\
-                 nullif(pg_catalog.current_setting('{REPLACED}', true), '')::pg_catalog.json); \
-                 SET {REPLACED} = ''"
+                 coalesce(nullif(pg_catalog.current_setting('{REPLACED}', true), ''), \
+                 CASE pg_catalog.current_setting('role') WHEN 'none' THEN '{{}}' \
+                 ELSE 'RESET ALL has erased the role to restore' END)::pg_catalog.json); \
+                 SET {REPLACED} = '{{}}'"
             );
         }
         if self.has_roles.load(Relaxed) {
@@ -106,10 +126,10 @@ impl Script {
     /// The statements that give a session a scope's values. They form one transaction, so either
     /// all of the values are set or none is.
     pub fn apply(&self, values: &SessionValues) -> Result<String, BoxError> {
-        super::refuse_search_path(values)?;
+        super::check_scope(values)?;
         if self.session.read().is_transaction_pooled {
-            let text = "behind a pooler in transaction mode, sqlx and diesel would leave them to \
-                        other clients; use `SET LOCAL` in a transaction";
+            let text = "behind a pooler in transaction mode, sqlx and diesel would leave a scope's \
+                        values to other clients; use `SET LOCAL` in a transaction";
             return Err(text.into());
         }
         // The role comes last here, and so is restored first.
@@ -141,7 +161,7 @@ impl Script {
 }
 
 /// Prepares the reset's function calls, and a check that fails if a borrower has left a statement
-/// made with `PREPARE`. Without the tap nothing else would notice one.
+/// made with `PREPARE`. The pool does not see these libraries' SQL, so nothing else would notice one.
 fn prepare(reset: &Reset) -> String {
     let mut sql = format!("PREPARE {PREPARED} AS ");
     sql.push_str(reset.calls().as_deref().unwrap_or("SELECT true"));

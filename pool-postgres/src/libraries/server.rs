@@ -11,7 +11,7 @@ use pool_core::{BoxError, ConfigError, Settings};
 
 use super::Library;
 use super::script::Script;
-use crate::config::TargetAttrs;
+use crate::config::{TargetAttrs, TlsFile};
 use crate::dial::{Dialer, Route};
 use crate::{DialError, Error, ErrorKind, Postgres};
 
@@ -40,8 +40,8 @@ impl Server {
         })
     }
 
-    /// Where to open the next connection. Call [`connected`](Self::connected) once it is open:
-    /// until then the route is in doubt, and the next connect logs in natively to find out why.
+    /// Where to open the next connection. Call [`connected`](Self::connected) once it is open.
+    /// Otherwise the next connect logs in natively first, which classifies a lasting failure.
     pub async fn route(&self) -> Result<Route, BoxError> {
         let known = self.only_route.lock().take();
         if let Some(route) = known {
@@ -65,6 +65,14 @@ pub(super) fn configured(server: &Option<Arc<Server>>) -> Result<&Arc<Server>, B
     Ok(server
         .as_ref()
         .ok_or("only a pool can use this connector")?)
+}
+
+/// Whether the user has given this file, or it exists at its default path.
+pub(super) fn is_in_use(file: &TlsFile) -> bool {
+    match file {
+        TlsFile::Named(_) | TlsFile::Memory(_) => true,
+        TlsFile::Default(path) => path.as_ref().is_some_and(|path| path.exists()),
+    }
 }
 
 pub(super) fn is_permanent(error: &BoxError) -> bool {

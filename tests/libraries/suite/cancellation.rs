@@ -95,3 +95,25 @@ async fn a_reset_hook_runs_after_the_statement_and_its_transaction_have_ended() 
     let _next = db.acquire().await.unwrap();
     assert_eq!(database.sql("select id from items"), "2");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_setup_hook_fails_only_if_it_leaves_a_transaction_open() {
+    let database = Database::new();
+    for (sql, is_open) in [
+        ("begin", true),
+        ("begin; select oops", true),
+        ("begin; end", false),
+    ] {
+        let db = builder(database.connector())
+            .setup_async(async move |connection| drop(batch(connection, sql).await))
+            .build()
+            .unwrap();
+        let error = db
+            .warm_up()
+            .await
+            .err()
+            .map(|it| it.connector_error().unwrap().to_string());
+        let is_named = error.map(|it| it.contains("left a transaction open"));
+        assert_eq!(is_named, is_open.then_some(true), "{sql}");
+    }
+}

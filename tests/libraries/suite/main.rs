@@ -48,6 +48,13 @@ impl Database {
         url(port, &self.name).parse().unwrap()
     }
 
+    /// A connector whose URL ends with `parameter`.
+    fn connector_with(&self, parameter: &str) -> Postgres {
+        let url = url(PostgresServer::shared().port(), &self.name);
+        let separator = if url.contains('?') { '&' } else { '?' };
+        format!("{url}{separator}{parameter}").parse().unwrap()
+    }
+
     #[track_caller]
     fn sql(&self, sql: &str) -> String {
         PostgresServer::shared().sql_in(&self.name, sql)

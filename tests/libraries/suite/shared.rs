@@ -105,7 +105,7 @@ async fn any_open_transaction_is_ended_and_the_library_knows() {
             (0, "begin"),
             (1, ""),
             (2, ""),
-            (0, "begin; oops"),
+            (0, "begin; select oops"),
             (2, "oops"),
         ] {
             let mut loan = db.acquire().await.unwrap();
@@ -371,4 +371,67 @@ async fn behind_a_transaction_pooler_a_scope_is_refused_or_leaves_nothing() {
         database.sql("select array_agg(id order by id) from items"),
         expected
     );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_time_zone_in_options_is_honoured_or_refused_by_name() {
+    let connector = Database::new().connector_with("options=-c%20TimeZone%3DAmerica/Lima");
+    match builder(connector).build() {
+        Ok(db) => {
+            let zone = text(&mut db.acquire().await.unwrap(), ZONE).await;
+            assert_eq!(zone.unwrap(), "America/Lima");
+        }
+        Err(error) => assert!(!IS_NATIVE && error.to_string().contains("`timezone`")),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_library_does_not_override_extra_float_digits() {
+    let connector = Database::new().connector();
+    let db = builder(connector.setting("extra_float_digits", "3"));
+    let db = db.build().unwrap();
+    let sql = "select current_setting('extra_float_digits')";
+    let digits = text(&mut db.acquire().await.unwrap(), sql).await;
+    assert_eq!(digits.unwrap(), "3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_statement_cache_of_zero_keeps_no_statement() {
+    let connector = Database::new().connector().statement_cache(0);
+    let db = builder(connector).build().unwrap();
+    let mut loan = db.acquire().await.unwrap();
+    text(&mut loan, "select 'once'").await.unwrap();
+    let sql =
+        "select count(*)::text from pg_prepared_statements where statement = 'select ''once'''";
+    assert_eq!(text(&mut loan, sql).await.unwrap(), "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_a_reset_a_scopes_role_ends_even_after_reset_all() {
+    let database = Database::new();
+    let db = builder(database.connector()).no_reset().build().unwrap();
+    let scope = db.scope().role(database.role("tenant"));
+    let mut loan = scope.acquire().await.unwrap();
+    batch(&mut loan, "reset all").await.unwrap();
+    drop(loan);
+    let who = text(&mut db.acquire().await.unwrap(), WHO).await;
+    assert_eq!(who.unwrap(), format!("{USER}/"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_scopes_session_user_gains_nothing_from_an_earlier_statement() {
+    let database = Database::new();
+    database.sql(
+        "create schema private;
+         create function private.get() returns text language plpgsql as $$begin return 'secret'; end$$",
+    );
+    let db = builder(database.connector()).build().unwrap();
+    let sql = "select private.get()";
+    text(&mut db.acquire().await.unwrap(), sql).await.unwrap();
+    let scope = db.scope();
+    let scope = scope.setting("session_authorization", database.role("stranger"));
+    match scope.acquire().await {
+        Ok(mut loan) => assert_eq!(text(&mut loan, sql).await.unwrap_err(), "42501"),
+        Err(error) => assert_eq!(error.kind(), ErrorKind::ScopeRejected),
+    }
 }

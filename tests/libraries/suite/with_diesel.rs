@@ -77,3 +77,34 @@ fn a_reset_hook_runs_outside_the_borrowers_transaction_with_no_runtime() {
     let _next = db.pinjam().unwrap();
     assert_eq!(database.sql("select id from items"), "2");
 }
+
+#[test]
+fn a_setup_hook_fails_only_if_it_leaves_a_transaction_open() {
+    let database = Database::new();
+    for (sql, is_open) in [
+        ("begin", true),
+        ("begin; select oops", true),
+        ("begin; end", false),
+    ] {
+        let db = builder(database.connector())
+            .setup(move |connection| drop(connection.batch_execute(sql)))
+            .build()
+            .unwrap();
+        let error = db
+            .pinjam()
+            .err()
+            .map(|it| it.connector_error().unwrap().to_string());
+        let is_named = error.map(|it| it.contains("left a transaction open"));
+        assert_eq!(is_named, is_open.then_some(true), "{sql}");
+    }
+}
+
+#[test]
+fn a_notification_does_not_reach_the_next_borrower() {
+    let db = builder(Database::new().connector()).build().unwrap();
+    let mut loan = db.pinjam().unwrap();
+    loan.batch_execute("listen news; notify news, 'private'")
+        .unwrap();
+    drop(loan);
+    assert_eq!(db.pinjam().unwrap().notifications_iter().count(), 0);
+}

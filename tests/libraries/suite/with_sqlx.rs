@@ -159,3 +159,36 @@ fn a_key_that_sqlx_cannot_honour_is_refused_by_name() {
         assert!(error.contains(key.split('=').next().unwrap()), "{error}");
     }
 }
+
+#[test]
+fn a_check_of_the_authority_alone_is_refused() {
+    let authority = testkit::Authority::new("sqlx");
+    let root = authority.root().certificate.display();
+    for mode in ["verify-ca", "require"] {
+        let string = format!("host=127.0.0.1 sslmode={mode} sslrootcert={root}");
+        let error = builder(string.parse().unwrap()).build().unwrap_err();
+        assert!(error.to_string().contains("verify-full"), "{error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_setting_that_the_reset_would_undo_at_once_is_refused() {
+    let database = Database::new();
+    let db = builder(database.connector()).build().unwrap();
+    let set = || sqlx::query("select set_config('app.tenant', $1, false)").bind("7");
+    let errors = [
+        db.executor().execute("set role pg_monitor").await.err(),
+        set().fetch_one(db.executor()).await.err(),
+    ];
+    for error in errors {
+        assert!(
+            matches!(error, Some(Error::InvalidArgument(_))),
+            "{error:?}"
+        );
+    }
+    let mut loan = db.acquire().await.unwrap();
+    set().execute(&mut *loan).await.unwrap();
+
+    let shared = builder(database.connector()).no_reset().build().unwrap();
+    set().execute(shared.executor()).await.unwrap();
+}

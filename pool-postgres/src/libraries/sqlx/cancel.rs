@@ -2,7 +2,7 @@
 //!
 //! sqlx keeps a connection's cancel key to itself, so a second session signals the backend. A signal
 //! names a session and not a statement. The connection is therefore lent again only if the signal
-//! was seen to strike, and so cannot reach a later borrower's statement.
+//! was seen to stop the statement, and so cannot reach a later borrower's statement.
 
 use std::pin::pin;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ use crate::sql::Purpose;
 /// How long an abandoned statement may take to end by itself, beyond the network's delay.
 const GRACE: Duration = Duration::from_millis(50);
 
-/// How long a signal may take to show, before it is taken to have missed.
+/// How long a signalled statement may take to stop. After that, its connection is closed.
 const EFFECT: Duration = Duration::from_millis(500);
 
 /// Process ids are reused and repeat between servers, so a backend is known by its start time too.

@@ -27,12 +27,14 @@ pub struct Connection {
     pub(super) backend: Backend,
     /// Whether the latest statement was seen to end, so that no rows can still be on their way.
     pub(super) is_settled: bool,
+    /// Whether its pool resets the session after each loan.
+    pub(super) resets: bool,
 }
 
 const IS_PRESENT: &str = "a connection that lost its socket is closed, and never lent";
 
 impl Connection {
-    /// The `PgConnection` itself, as of a loan that was detached.
+    /// Gives the `PgConnection` itself. Call it on what a loan's `detach` returns.
     pub fn into_inner(self) -> PgConnection {
         self.inner.expect(IS_PRESENT)
     }

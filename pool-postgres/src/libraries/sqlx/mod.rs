@@ -7,6 +7,7 @@ mod cancel;
 mod connection;
 mod options;
 mod pool;
+mod query;
 
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ pub use connection::Connection;
 pub use pool::{Executor, PoolExt, Pooled, Transaction};
 
 use super::Library;
-use super::script::{END_TRANSACTION, IN_FAILED_TRANSACTION};
+use super::script::{self, END_TRANSACTION, FAIL_IN_TRANSACTION, IN_FAILED_TRANSACTION};
 use super::server::{self, Server, configured};
 use cancel::{Backend, Signal};
 
@@ -70,6 +71,19 @@ impl Lend for Postgres {
         connection.is_in_transaction()
     }
 
+    /// sqlx knows only of the transactions that its own `begin` opened.
+    async fn hook_left_transaction(&self, connection: &mut Connection) -> Result<bool, BoxError> {
+        match connection.execute(FAIL_IN_TRANSACTION).await {
+            Ok(_) => Ok(connection.is_in_transaction()),
+            Err(sqlx_core::Error::Database(error))
+                if (error.code()).is_some_and(|code| script::shows_transaction(&code)) =>
+            {
+                Ok(true)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
     async fn apply_session(
         &self,
         connection: &mut Connection,
@@ -102,7 +116,10 @@ impl Connector for Postgres {
     async fn connect(&self) -> Result<Connection, BoxError> {
         let server = configured(&self.pool.server)?;
         let route = server.route().await?;
-        let options = options::for_route(&server.dialer, &route).await?;
+        let mut options = options::for_route(&server.dialer, &route).await?;
+        if let Some(statements) = self.native.sessions.cache {
+            options = options.statement_cache_capacity(statements);
+        }
         let mut inner = PgConnection::connect_with(&options).await?;
         if let Some(sql) = server.script.on_connect() {
             inner.execute(AssertSqlSafe(sql)).await?;
@@ -113,6 +130,7 @@ impl Connector for Postgres {
             inner: Some(inner),
             backend,
             is_settled: true,
+            resets: server.script.resets,
         })
     }
 

@@ -5,12 +5,21 @@ use pool_core::{BoxError, ConfigError};
 use sqlx_postgres::{PgConnectOptions, PgSslMode};
 use tokio_postgres::config::ChannelBinding;
 
-use crate::config::{Endpoint, ResolvedConfig, SslMode, TcpOptions, TlsFile};
+use crate::config::{Endpoint, ResolvedConfig, SessionSettings, SslMode, TcpOptions, TlsFile};
 use crate::dial::{Dialer, Route};
+use crate::libraries::server::is_in_use;
 
 /// Refuses the keys that sqlx has no way to honour.
 pub(super) fn check(config: &ResolvedConfig) -> Result<(), ConfigError> {
     let (tls, tcp, usual) = (&config.tls, &config.tcp, TcpOptions::default());
+    // As in libpq, a root certificate turns `require` into `verify-ca`.
+    if tls.mode == SslMode::VerifyCa || (tls.mode == SslMode::Require && is_in_use(&tls.roots)) {
+        return Err(ConfigError::new(
+            "sqlx cannot honour `sslmode=verify-ca`, or `sslmode=require` with an `sslrootcert`: it \
+             trusts the system's root certificates too, so any public certificate would pass; use \
+             `sslmode=verify-full`, or the native connector",
+        ));
+    }
     let keys = [
         (
             "channel_binding=require",
@@ -18,7 +27,10 @@ pub(super) fn check(config: &ResolvedConfig) -> Result<(), ConfigError> {
         ),
         ("sslnegotiation=direct", tls.direct),
         ("sslsni=0", !tls.sni),
-        ("sslcrl", !matches!(tls.revocations, TlsFile::Default(_))),
+        (
+            "sslcrl",
+            tls.mode != SslMode::Disable && is_in_use(&tls.revocations),
+        ),
         ("ssl_min_protocol_version", tls.versions.0 > 2),
         ("ssl_max_protocol_version", tls.versions.1 < 3),
         ("keepalives_idle", tcp.idle != usual.idle),
@@ -63,8 +75,10 @@ pub(super) async fn for_route(
     if let Some(name) = &config.application_name {
         options = options.application_name(name);
     }
-    if route.pooler.is_some() {
-        // PgBouncer refuses this parameter, which changes nothing since PostgreSQL 12.
+    // sqlx's value changes nothing since PostgreSQL 12. It would override the user's own, and
+    // PgBouncer refuses it.
+    let settings = SessionSettings::from_options(dialer.options_for(route));
+    if route.pooler.is_some() || settings.contains("extra_float_digits") {
         options = options.extra_float_digits(None);
     }
     if tls.mode == SslMode::Disable || !matches!(route.host.endpoint, Endpoint::Network { .. }) {
@@ -76,14 +90,11 @@ pub(super) async fn for_route(
         SslMode::Disable => PgSslMode::Disable,
         // sqlx's `Allow` never encrypts, even for a server that insists.
         SslMode::Allow | SslMode::Prefer => PgSslMode::Prefer,
-        // As in libpq, a root certificate turns the check on.
         SslMode::Require if roots.is_none() => PgSslMode::Require,
-        SslMode::Require | SslMode::VerifyCa => PgSslMode::VerifyCa,
-        SslMode::VerifyFull => PgSslMode::VerifyFull,
+        SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => PgSslMode::VerifyFull,
     });
-    if let Some(roots) = roots {
-        options = options.ssl_root_cert_from_pem(roots);
-    }
+    // Even an empty list is set, or sqlx would take `PGSSLROOTCERT=system` for the name of a file.
+    options = options.ssl_root_cert_from_pem(roots.unwrap_or_default());
     if tls.send_certificate
         && let Some(certificate) = read(&tls.certificate).await?
     {

@@ -22,6 +22,7 @@ use sqlx_postgres::{
 };
 
 use super::Connection;
+use super::query::LoneQuery;
 
 /// Adds sqlx's calls to a pool of sqlx connections, and to its scopes. It is in the prelude.
 pub trait PoolExt<C: Lend<Resource = Connection>> {
@@ -53,7 +54,8 @@ impl<C: Lend<Resource = Connection>> PoolExt<C> for Lender<C> {
 ///
 /// A pool's error arrives as `PoolTimedOut`, as `PoolClosed`, or else as an `Io` error that holds the
 /// [`pinjam::Error`](pool_core::Error). A statement that outlasts a scope's `timeout` fails with an
-/// `Io` error of the kind `TimedOut`.
+/// `Io` error of the kind `TimedOut`. One that only changes the session, such as a `SET`, fails with
+/// `InvalidArgument`, because the reset would undo it at once.
 pub struct Executor<'p, C: Lend> {
     pool: &'p Lender<C>,
     site: &'static Location<'static>,
@@ -120,6 +122,7 @@ impl<'p, C: Lend<Resource = Connection>> SqlxExecutor<'p> for Executor<'p, C> {
     {
         Box::pin(TryAsyncStream::new(move |stream| {
             self.run(move |mut connection| async move {
+                let query = LoneQuery::new(query, &connection.0)?;
                 let mut items = (&mut *connection.0).fetch_many(query);
                 while let Some(item) = items.try_next().await? {
                     stream.r#yield(item).await;
@@ -134,7 +137,10 @@ impl<'p, C: Lend<Resource = Connection>> SqlxExecutor<'p> for Executor<'p, C> {
         'p: 'e,
         E: 'q + Execute<'q, Postgres>,
     {
-        Box::pin(self.run(move |mut it| async move { (&mut *it.0).fetch_optional(query).await }))
+        Box::pin(self.run(move |mut it| async move {
+            let query = LoneQuery::new(query, &it.0)?;
+            (&mut *it.0).fetch_optional(query).await
+        }))
     }
 
     fn prepare_with<'e>(
