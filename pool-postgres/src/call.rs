@@ -2,9 +2,10 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::connection::Borrower;
+use scopeguard::{ScopeGuard, defer, guard};
+
 use crate::sql::{Class, Outline};
 use crate::tap::{CloseCause, ENDS_SCOPE};
 use crate::{Connection, Error, ErrorKind, sql};
@@ -23,25 +24,13 @@ impl Connection {
     /// Awaits the first reply to a call. If this is dropped, the request may be anywhere between
     /// the driver's queue and the server.
     pub(crate) async fn awaited<T>(&self, request: impl Future<Output = T>) -> T {
-        struct Guard<'a> {
-            borrower: &'a Borrower,
-            has_reply: bool,
-        }
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                if !self.has_reply {
-                    self.borrower.unawaited.fetch_add(1, Relaxed);
-                }
-                self.borrower.awaited.fetch_sub(1, Relaxed);
-            }
-        }
         self.borrower.awaited.fetch_add(1, Relaxed);
-        let mut guard = Guard {
-            borrower: &self.borrower,
-            has_reply: false,
-        };
+        defer! { self.borrower.awaited.fetch_sub(1, Relaxed); }
+        let if_dropped = guard(&self.borrower.unawaited, |unawaited| {
+            unawaited.fetch_add(1, Relaxed);
+        });
         let reply = request.await;
-        guard.has_reply = true;
+        ScopeGuard::into_inner(if_dropped);
         reply
     }
 
@@ -144,14 +133,8 @@ impl Connection {
 
     /// Runs the statements for which `call` was begun, and ends it.
     pub(crate) async fn end_with_script(&self, call: Call, sql: &str) -> Result<(), Error> {
-        struct Guard<'a>(&'a AtomicUsize);
-        impl Drop for Guard<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(1, Relaxed);
-            }
-        }
         self.borrower.scripts.fetch_add(1, Relaxed);
-        let _guard = Guard(&self.borrower.scripts);
+        defer! { self.borrower.scripts.fetch_sub(1, Relaxed); }
         let request = pin!(self.client.batch_execute(sql));
         self.end(call, self.awaited(self.poll_inline(call, request)).await)
     }
