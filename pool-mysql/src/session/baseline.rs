@@ -99,6 +99,9 @@ pub(crate) struct Baseline {
     pub(super) settings: String,
     /// The statement that restores the default database, if there is one.
     pub(super) use_database: Option<String>,
+    /// Whether every reset needs that statement. A reset gives `character_set_database`, in which
+    /// `LOAD DATA` reads files, the server's value, and only `USE` brings the database's back.
+    pub(super) must_use_database: bool,
     /// The answer to [`PROBE`].
     pub(super) probe: Row,
     /// Whether a borrower can change something that `PROBE` sees and that we cannot restore.
@@ -116,6 +119,7 @@ impl Baseline {
         let facts = format!(
             "SELECT CONCAT(@@read_only) read_only, CONCAT(@@innodb_read_only) engine_read_only, \
              VERSION(), DATABASE(), CURRENT_ROLE(), {INSTANCE} instance, CONNECTION_ID(), \
+             @@collation_database <> @@global.collation_database has_own_collation, \
              @@max_allowed_packet, @@init_connect, @@max_connections, @@max_user_connections LIMIT 1"
         );
         let collations = "SELECT @@collation_connection, @@global.collation_connection LIMIT 1";
@@ -177,6 +181,7 @@ impl Baseline {
             Self {
                 settings: sql,
                 use_database: database.map(|name| format!("USE {}", identifier(&name))),
+                must_use_database: column(&facts, "has_own_collation")?,
                 probe,
                 must_probe,
             },

@@ -116,7 +116,7 @@ impl Session {
         protocol.reset(Purpose::Required);
         protocol.query(Purpose::Required, &baseline.settings);
         // The database comes after the role, which may be what gives access to it.
-        if std::mem::take(&mut self.may_have_changed_database)
+        if (std::mem::take(&mut self.may_have_changed_database) || baseline.must_use_database)
             && let Some(sql) = &baseline.use_database
         {
             protocol.query(Purpose::Required, sql);

@@ -74,3 +74,24 @@ async fn limits_on_a_select_neither_hide_variables_nor_stop_the_login() {
         }
     }
 }
+
+#[tokio::test]
+async fn every_borrower_has_the_databases_collation_and_a_role_with_any_name() {
+    let server = MySqlServer::start();
+    server.create_user("polyglot", "pw");
+    server.sql("ALTER DATABASE app COLLATE latin2_bin");
+    let default_role = if is_mariadb() { "FOR" } else { "TO" };
+    server.sql(&format!(
+        "SET NAMES utf8mb4; CREATE ROLE `rôle`; GRANT `rôle` TO polyglot;
+         SET DEFAULT ROLE `rôle` {default_role} polyglot;
+         SET GLOBAL character_set_client = latin1"
+    ));
+    let mysql: MySql = server.url().parse().unwrap();
+    let db = patient(mysql.user("polyglot").password("pw"))
+        .build()
+        .unwrap();
+    for _ in 0..3 {
+        assert!(text(&db, "CURRENT_ROLE()").await.contains("rôle"));
+        assert_eq!(text(&db, "@@collation_database").await, "latin2_bin");
+    }
+}
