@@ -111,9 +111,9 @@ fn kind(mut statement: Tokens<'_>) -> Kind {
         } else {
             Kind::Read
         }
-    } else if is(&["rollback"]) && mentions(rest, &["to"]) {
-        Kind::Read
-    } else if is(&["drop"]) && statement.skip_all(&["prepare"]) {
+    } else if (is(&["rollback"]) && mentions(rest, &["to"]))
+        || (is(&["drop"]) && statement.skip_all(&["prepare"]))
+    {
         Kind::Read
     } else if is(&["create", "drop"]) && {
         statement.skip_all(&["or", "replace"]);
