@@ -14,7 +14,6 @@ use pool_core::block_on;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, RowStream, Statement};
 
-use crate::call::Call;
 use crate::sql::{self, Class, Outline};
 use crate::statement::DriverResult;
 use crate::tap::Marker;
@@ -158,7 +157,7 @@ impl<'a> Batch<'a> {
         let cached = self
             .each()
             .map(|(sql, _)| held.look_up(sql).map(|hit| hit.statement));
-        let work = pin!(self.exchange(&held, call, cached.collect(), chain));
+        let work = pin!(self.exchange(&held, cached.collect(), chain));
         let (index, result) = match held.awaited(held.poll_inline(call, work)).await {
             Ok(results) => (None, Ok(results)),
             Err(Failure { index, error, .. }) => (index, Err(error)),
@@ -174,12 +173,11 @@ impl<'a> Batch<'a> {
     async fn exchange(
         &self,
         connection: &Connection,
-        call: Call,
         cached: Vec<Option<Statement>>,
         chain: Marker<'_>,
     ) -> Result<Vec<BatchResult>, Failure> {
         let was_cached: Vec<bool> = cached.iter().map(Option::is_some).collect();
-        let statements = self.prepare(connection, call, cached).await?;
+        let statements = self.prepare(connection, cached).await?;
         match self.send(connection, &statements, chain).await {
             // The batch is sent again only if none of it has run.
             Err(Failure {
@@ -193,7 +191,7 @@ impl<'a> Batch<'a> {
         }
         let again = async {
             let statements = self
-                .prepare(connection, call, vec![None; statements.len()])
+                .prepare(connection, vec![None; statements.len()])
                 .await?;
             self.send(connection, &statements, chain).await
         };
@@ -204,7 +202,6 @@ impl<'a> Batch<'a> {
     async fn prepare(
         &self,
         connection: &Connection,
-        call: Call,
         cached: Vec<Option<Statement>>,
     ) -> Result<Vec<Statement>, Failure> {
         let (mut missing, mut positions) = (Vec::new(), HashMap::new());
@@ -216,7 +213,7 @@ impl<'a> Batch<'a> {
             positions.entry(sql).or_insert_with(|| {
                 missing.push(async move {
                     connection
-                        .prepare(call, sql)
+                        .prepare(sql)
                         .await
                         .map_err(Failure::before(index))
                 });

@@ -14,8 +14,6 @@ use crate::{Connection, Error, ErrorKind, sql};
 #[derive(Clone, Copy)]
 pub(crate) struct Call {
     runs_before: u64,
-    /// Whether no other call was open when it began.
-    pub is_alone: bool,
     /// Calls made side by side leave their requests to the task, to share a write.
     pub polls_inline: bool,
 }
@@ -34,7 +32,8 @@ impl Connection {
         reply
     }
 
-    /// Awaits a part of a call, and polls the connection's task inline if that is quicker.
+    /// Awaits a part of a call, and polls the connection's task inline if that is quicker. Every
+    /// request is made through this, as its lock keeps the request out of another thread's batch.
     pub(crate) fn poll_inline<F: Future>(
         &self,
         call: Call,
@@ -77,7 +76,6 @@ impl Connection {
         self.borrower.is_ending_transaction.store(false, Relaxed);
         Ok(Call {
             runs_before: tap.session.runs,
-            is_alone,
             polls_inline: is_alone && !self.task.is_on_worker_thread(),
         })
     }

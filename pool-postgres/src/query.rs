@@ -1,6 +1,7 @@
 //! The traits that add PostgreSQL's calls to pools, loans and transactions.
 
 use std::panic::Location;
+use std::pin::pin;
 
 use pool_core::adapter::ServerLimits;
 use pool_core::{Lend, Lender};
@@ -127,7 +128,8 @@ pub trait Query: Transact<Resource = Connection> {
     fn server_limits(&self) -> impl Future<Output = Result<ServerLimits, Error>> + Send {
         Target::of(self).run("", |held| async move {
             let call = held.begin_call("")?;
-            let limits = held.end(call, dial::server_limits(&held.client).await)?;
+            let request = pin!(dial::server_limits(&held.client));
+            let limits = held.end(call, held.poll_inline(call, request).await)?;
             Ok((limits, None))
         })
     }

@@ -12,7 +12,7 @@ use tokio_postgres::{RowStream, Statement};
 
 use crate::cache::{Hit, Stamp, user_types};
 use crate::call::Call;
-use crate::tap::{Identity, Marker};
+use crate::tap::{CloseCause, Identity, Marker};
 use crate::{Connection, Error, Params};
 
 pub(crate) type DriverResult<T> = Result<T, tokio_postgres::Error>;
@@ -55,7 +55,7 @@ impl Connection {
                 }
             }
             let start_afresh = async {
-                let statement = self.prepare(call, sql).await?;
+                let statement = self.prepare(sql).await?;
                 self.announce_types([&statement]);
                 self.send(sql, &statement, params).await
             };
@@ -96,11 +96,8 @@ impl Connection {
     }
 
     /// Prepares a statement, and offers it to the cache.
-    pub(crate) async fn prepare(&self, call: Call, sql: &str) -> DriverResult<Statement> {
-        // Behind a pooler, another call's reply may need the types that were announced for it.
-        if call.is_alone || !self.is_transaction_pooled() {
-            self.expire_types(false);
-        }
+    pub(crate) async fn prepare(&self, sql: &str) -> DriverResult<Statement> {
+        self.expire_unused_types(false);
         let (unawaited, before) = (self.borrower.unawaited.load(Relaxed), self.before_prepare());
         let statement = self.client.prepare(sql).await?;
         // The server has answered, so it has finished all that was sent earlier.
@@ -114,6 +111,14 @@ impl Connection {
         let is_forced = is_forced || self.pool.migrations.is_any_under_way();
         if self.cache.lock().expire_types(self.now(), is_forced) {
             self.client.clear_type_cache();
+        }
+    }
+
+    /// Like [`expire_types`](Self::expire_types), from inside a call. Behind a pooler it does nothing
+    /// while another call is open, whose reply may need the types that were announced for it.
+    fn expire_unused_types(&self, is_forced: bool) {
+        if !self.is_transaction_pooled() || self.borrower.open_calls.load(Relaxed) == 1 {
+            self.expire_types(is_forced);
         }
     }
 
@@ -186,6 +191,10 @@ impl Connection {
     /// Returns true if it is then worth preparing again, which it is not in a failed transaction.
     #[cold]
     pub(crate) fn expire_if_stale(&self, error: &tokio_postgres::Error) -> bool {
+        // The error may be that of a scope's value. It must not give way to "connection closed".
+        if self.link.tap.lock().session.close_cause == Some(CloseCause::Rejected) {
+            return false;
+        }
         match error.code() {
             Some(code) if may_be_stale(code) => {
                 self.pool.migrations.expire_statements();
@@ -193,7 +202,7 @@ impl Connection {
             }
             // A parameter did not fit its type, which may have changed since.
             None if !error.is_closed() => {
-                self.expire_types(true);
+                self.expire_unused_types(true);
                 true
             }
             _ => false,

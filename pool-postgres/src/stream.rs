@@ -46,7 +46,8 @@ pub(crate) async fn rows<'a>(
 pub(crate) async fn copy_out<'a>(target: Target<'_, 'a>, sql: &str) -> Result<CopyOut<'a>, Error> {
     let start = |held: Held<'a>| async move {
         let call = held.begin_call(sql)?;
-        let data = held.end_on_error(call, held.client.copy_out(sql).await)?;
+        let data = (held.poll_inline(call, pin!(held.client.copy_out(sql)))).await;
+        let data = held.end_on_error(call, data)?;
         Ok(read_to_end(held, call, data))
     };
     let (data, call) = target.writing().open(sql, start).await?;
@@ -56,10 +57,8 @@ pub(crate) async fn copy_out<'a>(target: Target<'_, 'a>, sql: &str) -> Result<Co
 pub(crate) async fn copy_in<'a>(target: Target<'_, 'a>, sql: &str) -> Result<CopyIn<'a>, Error> {
     let start = |held: Held<'a>| async move {
         let call = held.begin_call(sql)?;
-        Ok((
-            held.end_on_error(call, held.client.copy_in(sql).await)?,
-            call,
-        ))
+        let sink = (held.poll_inline(call, pin!(held.client.copy_in(sql)))).await;
+        Ok((held.end_on_error(call, sink)?, call))
     };
     let ((sink, request), call) = target.writing().open(sql, start).await?;
     let sink = Box::pin(sink);

@@ -10,13 +10,15 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, maybe_done};
+use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use pool_core::adapter::AnyLoan;
 use tokio::task::AbortHandle;
@@ -109,6 +111,8 @@ pub(super) fn form(
         size_limit: Arc::clone(size_limit),
         watchdog: OnceLock::new(),
     });
+    // Behind a pooler, the members cannot do this themselves while others are waiting for replies.
+    loan.expire_types(false);
     let connection = Arc::clone(loan);
     let mut ping = async move { drop(connection.ping().await) }.boxed();
     // The first poll queues the ping, ahead of every member's request.
@@ -174,21 +178,29 @@ impl Drop for Group {
 impl Member {
     /// Awaits the start of this member's statement. Gives `None` if it is stuck behind another.
     pub async fn unless_stalled<F: Future>(&self, mut start: Pin<&mut F>) -> Option<F::Output> {
+        let wake_flag = Arc::new(WakeFlag::default());
+        let waker = Waker::from(Arc::clone(&wake_flag));
+        waker.wake_by_ref();
         poll_fn(|context| {
+            wake_flag.task.register(context.waker());
+            // The task may have been woken for something else. Polling the statement then would
+            // count the members behind it as ahead, and make a slow read start again.
+            if !wake_flag.is_set.swap(false, SeqCst) {
+                return Poll::Pending;
+            }
             let sending = self.group.sending.lock();
-            let progress = start.as_mut().poll(context);
+            let progress = start.as_mut().poll(&mut Context::from_waker(&waker));
             let mut state = self.group.state.lock();
             drop(sending);
             state.unfinished |= self.bit();
-            // Any poll may have sent a request, as the second after a prepare. So every member that
-            // has begun by now may be ahead. Counting one too many only sends this read again.
+            // Any poll may have sent a request: a statement is sent once it has been prepared. So all
+            // members that have begun may be ahead. Counting one too many only sends this read again.
             let ahead = state.unfinished & !self.bit();
             let progress = match progress {
                 Poll::Pending if state.stalled & self.bit() != 0 => Poll::Ready(None),
                 progress => progress.map(Some),
             };
-            state.waiting[self.index] =
-                (progress.is_pending()).then(|| (ahead, context.waker().clone()));
+            state.waiting[self.index] = (progress.is_pending()).then(|| (ahead, waker.clone()));
             let cork = state.arrive(self.bit());
             // Dropping the cork writes to the socket, so the lock is released first.
             drop((state, cork));
@@ -212,6 +224,20 @@ impl Drop for Member {
         let mut state = self.group.state.lock();
         let (waiting, cork) = (state.waiting[self.index].take(), state.arrive(self.bit()));
         drop((state, waiting, cork));
+    }
+}
+
+/// A waker that records its use, and then wakes a member's task.
+#[derive(Default)]
+struct WakeFlag {
+    is_set: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for WakeFlag {
+    fn wake(self: Arc<Self>) {
+        self.is_set.store(true, SeqCst);
+        self.task.wake();
     }
 }
 

@@ -86,12 +86,13 @@ impl Tap {
             self.run(task, |script| &script.commit);
         }
 
-        // A ping needs no session of the pooler's, and is no read.
         let is_ping = tag == frontend_tag::SYNC;
         if !is_ping && tag != frontend_tag::QUERY {
             self.forecast.note_follower();
         }
-        if is_ping && (self.is_transaction_pooled || self.loan.only_reads) {
+        // A ping needs no clean session of a pooler's, and is no read. But behind a pooler, the ping
+        // that leads shared reads opens a transaction, so that they can follow in the same write.
+        if is_ping && self.is_transaction_pooled != self.loan.only_reads {
             return;
         }
         let needs_reset = self.is_transaction_pooled && self.resets && self.will_be_idle();
@@ -157,6 +158,23 @@ impl Tap {
         self.will_be_in_transaction = Some(true);
     }
 
+    /// Rolls back a read that nothing has followed. Its loan lasts until every caller that shares it
+    /// has been polled, and the read must not keep its locks for that long.
+    pub(super) fn end_read_alone(&mut self) {
+        // Behind a pooler, the rollback gives up the session, and each read applies its own scope.
+        if self.is_transaction_pooled {
+            return self.send_reset_alone();
+        }
+        // A whole reset would undo the scope and `setup`, which later reads of the loan still need.
+        let task = Task::Reset { is_alone: true };
+        self.is_read_open = false;
+        self.write_rollback(task);
+        self.run(task, |script| &script.begin);
+        self.run(task, |script| &script.after_read);
+        self.run(task, |script| &script.commit);
+        self.sync(Recipient::Tap);
+    }
+
     /// Writes one transaction that cleans the session, applies the loan's scope, or does both.
     /// Sent after that transaction, the scope would be undone by an error in the first request.
     fn write_reset(&mut self, task: Task, cleans: bool, applies_scope: bool) {
@@ -167,7 +185,12 @@ impl Tap {
         if !(cleans && self.resets || applies_scope || !replaced_values.is_empty()) {
             return;
         }
-        self.run(task, |script| &script.begin);
+        if task == Task::CleanUp {
+            self.run(task, |script| &script.simple_begin);
+            self.in_flight.push_back(Flight::Ready(Recipient::Nobody));
+        } else {
+            self.run(task, |script| &script.begin);
+        }
         if cleans && self.resets {
             self.run(task, |script| &script.reset);
             // A pooler's session is audited when it is given up, not when it is taken.

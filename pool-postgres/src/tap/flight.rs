@@ -21,6 +21,8 @@ pub(super) enum Recipient {
     /// The driver gets a later one in its place.
     Postponed,
     Tap,
+    /// It comes in the middle of a reset, so the status that it reports is not the borrower's.
+    Nobody,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,6 +21,11 @@
 //! In transaction mode, each transaction may reach another session. So each starts with a fenced
 //! reset, and another follows its end, for the pooler's other clients. No statement has a name.
 //!
+//! PgBouncer gives a session away when the server reports it idle and owes no other ReadyForQuery.
+//! It does so even if it has passed on the start of a request whose Sync is yet to arrive, and the
+//! replies then go to another client. So nothing follows a request that may leave the session idle
+//! until that request is answered, except the reset, which starts with a simple query.
+//!
 //! # The probe
 //!
 //! A request may take any time, so silence after it says nothing. A loan's first request therefore
@@ -198,7 +203,7 @@ pub(crate) enum CloseCause {
 /// What the tap wants a timer for. The number tells one wait from another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Wait {
-    /// The tap waits for a request, to send the held reset in front of it.
+    /// The tap waits for a request, to send the held reset or a read's rollback in front of it.
     Request(u64),
     /// The tap waits for the reply to a probe, or to a reset that was sent by itself.
     Reply(u64),
@@ -318,6 +323,7 @@ impl Tap {
                 task: Task::Probe | Task::Reset { is_alone: true },
                 ..
             }) => Some(Wait::Reply(self.waits)),
+            None if self.is_read_open => Some(Wait::Request(self.waits)),
             _ => self.holds_reset.then_some(Wait::Request(self.waits)),
         }
     }
@@ -328,7 +334,8 @@ impl Tap {
         match wait {
             Wait::Request(number) if number != self.waits => self.is_busy = true,
             _ if self.waits_for() != Some(wait) => {}
-            Wait::Request(_) => self.send_reset_alone(),
+            Wait::Request(_) if self.holds_reset => self.send_reset_alone(),
+            Wait::Request(_) => self.end_read_alone(),
             Wait::Reply(_) => self.close(CloseCause::Silent),
         }
     }

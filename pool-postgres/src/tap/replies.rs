@@ -199,7 +199,6 @@ impl Tap {
     fn note_ready(&mut self, message: Message<'_>) {
         let in_transaction = message.body() != b"I";
         self.is_logged_in = true;
-        self.session.in_transaction = in_transaction && !self.is_read_open;
         let has_skipped = take(&mut self.is_skipping);
         let recipient = loop {
             match self.in_flight.pop_front() {
@@ -215,6 +214,10 @@ impl Tap {
                 None => break None,
             }
         };
+        if recipient == Some(Recipient::Nobody) {
+            return;
+        }
+        self.session.in_transaction = in_transaction && !self.is_read_open;
         let has_requests = || {
             self.in_flight
                 .iter()
@@ -235,7 +238,7 @@ impl Tap {
                 self.release();
                 self.pass(message);
             }
-            Some(Recipient::Postponed | Recipient::Tap) => {}
+            Some(Recipient::Postponed | Recipient::Tap | Recipient::Nobody) => {}
             None => self.pass(message),
         }
     }
@@ -285,7 +288,7 @@ impl Tap {
                 self.withhold_error(error);
                 (is_fatal.then_some(CloseCause::Closed), false)
             }
-            Some(Flight::Ready(Recipient::Tap) | Flight::Answer) | None => {
+            Some(Flight::Ready(Recipient::Tap | Recipient::Nobody) | Flight::Answer) | None => {
                 self.pass(error);
                 (Some(CloseCause::Closed), true)
             }

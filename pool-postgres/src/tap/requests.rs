@@ -127,7 +127,11 @@ impl Tap {
             Flight::Request(request) => Some(request),
             _ => None,
         });
+        let may_lose_session = self.is_transaction_pooled
+            && self.will_be_idle()
+            && (self.in_flight.iter()).any(|flight| matches!(flight, Flight::Ready(_)));
         is_fenced
+            || may_lose_session
             || matches!(self.in_flight.front(), Some(Flight::Ready(Recipient::Tap)))
             || needs_status && self.will_be_in_transaction.is_none()
             || latest.is_some_and(Request::is_copy)

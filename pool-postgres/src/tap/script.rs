@@ -33,6 +33,8 @@ pub(super) struct Script {
     /// Prepares the statements of the other sequences. It is sent once, and is empty from then on.
     pub prepare: Sequence,
     pub begin: Sequence,
+    /// The same as a simple query, which a pooler counts as a request from its first byte.
+    pub simple_begin: Sequence,
     pub plain_begin: Sequence,
     /// The steps of every reset, without its transaction.
     pub reset: Sequence,
@@ -78,6 +80,7 @@ impl Script {
         };
         let mut script = Self {
             begin: declare(reset::BEGIN).sequence(),
+            simple_begin: simple_query(&[reset::BEGIN.to_owned()]),
             plain_begin: declare("BEGIN").sequence(),
             begin_read: declare("BEGIN READ ONLY").sequence(),
             discard_plans: Statement::unnamed("DISCARD PLANS").sequence(),

@@ -317,9 +317,11 @@ fn behind_a_pooler_a_statement_is_parsed_again_at_each_use() {
     for_every_split(|piece| {
         let mut rig = Rig::pooled(piece);
         rig.tap.send(&bytes("P:s1|sql| D:Ss1| S B:|s1|args E S"));
-        let unnamed = bytes("P:|sql| D:S| S P:|sql| B:||args E S");
-        assert_eq!(rig.tap.to_server.split(), unnamed);
-        rig.server("1 t n Z:I 1 2 C:x Z:I", "", "1tnZ2CZ");
+        assert_eq!(rig.tap.to_server.split(), bytes("P:|sql| D:S| S"));
+        // The second request waits, because the pooler may give the session away after the first.
+        rig.tap.receive(&mut bytes("1 t n Z:I"));
+        assert_eq!(rig.tap.to_server.split(), bytes("P:|sql| B:||args E S"));
+        rig.server("1 2 C:x Z:I", "", "1tnZ2CZ");
     });
 }
 

@@ -5,6 +5,8 @@ use pinjam::postgres::{Error, ErrorKind, Pooler};
 use pinjam::prelude::*;
 use testkit::Proxy;
 use testkit::postgres::{PgBouncer, PostgresServer};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::{Database, Db, SLEEPING, abandon_when, builder, ids, pid, text, value};
 
@@ -220,4 +222,80 @@ async fn a_cached_statement_has_the_servers_current_columns_behind_a_pooler() {
     assert_eq!(rows.expect("the query ends").unwrap().len(), 100_000);
     let row = db.query_one(&sql, &[&1_i64]).await.unwrap();
     assert_eq!(row.columns()[1].type_().name(), "mood");
+}
+
+#[tokio::test]
+async fn a_bad_parameter_does_not_hang_another_calls_large_result() -> Result<(), Error> {
+    let database = Database::new();
+    database.sql("create type mood as enum ('calm')");
+    let (_bouncer, db) = behind(&[], &database);
+    let moods = "select 'calm'::mood from generate_series(1, $1::int)";
+    let conn = db.acquire().await?;
+    // The first call looks up the type, and the second caches the statement.
+    for _ in 0..2 {
+        conn.execute(moods, &[&1]).await?;
+    }
+    let large = conn.execute(moods, &[&100_000]);
+    let bad = conn.execute(moods, &[&"not a number"]);
+    let both = async { tokio::join!(biased; large, bad) };
+    let (large, bad) = tokio::time::timeout(crate::PATIENCE, both).await.unwrap();
+    assert_eq!((large?, bad.is_err()), (100_000, true));
+    Ok(())
+}
+
+/// Listens on a new port, and passes what its clients send on to `port` in small, slow pieces.
+async fn start_slow_link(port: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    let carry = move |mut client: TcpStream| async move {
+        let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
+        server.set_nodelay(true)?;
+        let ((mut requests, mut to_client), (mut replies, mut to_server)) =
+            (client.split(), server.split());
+        let trickle = async {
+            let mut piece = [0; 150];
+            while let length @ 1.. = requests.read(&mut piece).await? {
+                to_server.write_all(&piece[..length]).await?;
+                tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+            }
+            Ok(0)
+        };
+        tokio::select! {
+            ended = trickle => ended,
+            ended = tokio::io::copy(&mut replies, &mut to_client) => ended,
+        }
+    };
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(carry(client));
+        }
+    });
+    own_port
+}
+
+#[tokio::test]
+async fn the_pooler_gives_no_session_away_in_the_middle_of_a_request() {
+    let database = Database::with_table();
+    let (bouncer, _) = behind(&["default_pool_size = 1"], &database);
+    let connector = database.connector_at(start_slow_link(bouncer.port()).await);
+    let db = builder(connector, 2).build().unwrap();
+    let caller = async |caller: i32| {
+        let (scope, sql) = (db.scope().setting("app.a", "b"), "select $1::int");
+        for number in (0..8).map(|turn| 8 * caller + turn) {
+            let row = match number % 8 {
+                0 | 4 => db.query_one(sql, &[&number]).await,
+                1 => scope.query_one(sql, &[&number]).await,
+                2 => {
+                    let mut copy = scope.copy_in("copy t from stdin").await.unwrap();
+                    copy.send(format!("{number}\n")).await.unwrap();
+                    assert_eq!(copy.finish().await.unwrap(), 1);
+                    continue;
+                }
+                _ => db.read().query_one(sql, &[&number]).await,
+            };
+            assert_eq!(row.unwrap().get::<_, i32>(0), number);
+        }
+    };
+    let callers = tokio::time::timeout(crate::PATIENCE, join_all((0..6).map(caller)));
+    callers.await.expect("no reply is lost");
 }

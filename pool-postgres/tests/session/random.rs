@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use pinjam::Loan;
 use pinjam::postgres::{Error, ErrorKind, Pooler, Postgres, SqlState};
 use pinjam::prelude::*;
@@ -47,6 +48,11 @@ const LEAK: &str = "create function leak() returns void language plpgsql as $$ b
     set app.mark = 'hidden'; set time zone 'Asia/Jakarta'; listen news; \
     create temp table if not exists scratch (); \
     perform pg_advisory_lock(pg_backend_pid()); set role pg_monitor; end $$";
+
+const KILL: &str = "select pg_terminate_backend(pg_backend_pid())";
+/// Batches hold this lock for longer than a shared read waits behind another.
+const HOLD_LOCK: &str = "select pg_advisory_xact_lock(0), pg_sleep(0.015)";
+const AWAIT_LOCK: &str = "select pg_advisory_xact_lock_shared(0)";
 
 pub fn variable(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.trim().parse().expect(name))
@@ -115,17 +121,10 @@ async fn borrow(db: &Db, random: &mut Rng) -> bool {
         poll_times(random.usize(1..6), uncommitted).await;
     }
     if random.u8(..8) == 0 {
-        let (id, divisor) = (random.i64(1..), random.i32(0..3));
-        let (half, opposite) = ("insert into halves values ($1)", -id);
-        let batch = db
-            .batch()
-            .add(half, &[&id])
-            .add("select 1 / $1", &[&divisor]);
-        let polls = random.choice([1, 2, 3, usize::MAX]).unwrap();
-        let batch = batch.add(half, &[&opposite]).add(INSPECT, &[&id]).run();
-        if let Some(Ok(results)) = poll_times(polls, batch).await {
-            assert_eq!(results[3].rows[0].get::<_, i64>(0), id);
-        }
+        run_batch(db, random).await;
+    }
+    if random.u8(..8) == 0 {
+        join_all((0..6).map(|_| read(db, random.fork()))).await;
     }
     let token = random.i64(..);
     let (scope, expected) = match random.u8(..16) {
@@ -148,11 +147,7 @@ async fn borrow(db: &Db, random: &mut Rng) -> bool {
     match conn.query_one(INSPECT, &[&token]).await {
         Ok(row) => assert_eq!((row.get(0), row.get(1)), (token, expected)),
         Err(error) => {
-            let terminated = error.code() == Some(&SqlState::ADMIN_SHUTDOWN);
-            assert!(
-                terminated || error.kind() == ErrorKind::Connection,
-                "{error:?}"
-            );
+            assert!(is_lost(&error), "{error:?}");
             return false;
         }
     }
@@ -175,6 +170,77 @@ async fn borrow(db: &Db, random: &mut Rng) -> bool {
     true
 }
 
+/// Runs a batch that writes two rows, with a statement between them that may fail, wait for a lock
+/// or kill the backend. The batch may be part of a transaction, and may be dropped.
+async fn run_batch(db: &Db, random: &mut Rng) {
+    let (middle, succeeds) = match random.u8(..32) {
+        0 => (KILL, false),
+        1..5 => (HOLD_LOCK, true),
+        5..9 => ("select 1 / (random() * 0)::int", false),
+        9..11 => ("select $1::int", false),
+        11..15 => ("lock t in access share mode", true),
+        _ => ("select 1", true),
+    };
+    let (id, is_in_transaction) = (random.i64(1..), random.u8(..4) == 0);
+    let (half, opposite) = ("insert into halves values ($1)", -id);
+    let work = async {
+        let tx = match is_in_transaction {
+            true => Some(db.begin().await?),
+            false => None,
+        };
+        let batch = tx.as_ref().map_or_else(|| db.batch(), |tx| tx.batch());
+        let batch = batch.add(INSPECT, &[&id]).add(half, &[&id]);
+        let results = batch.add(middle, &[]).add(half, &[&opposite]).run().await?;
+        if let Some(tx) = tx {
+            tx.commit().await?;
+        }
+        Ok::<_, Error>(results)
+    };
+    let polls = random.choice([1, 2, 3, usize::MAX, usize::MAX]).unwrap();
+    let expected_rows = match poll_times(polls, work).await {
+        None => return,
+        Some(Ok(results)) => {
+            let row = &results[0].rows[0];
+            assert_eq!((row.get(0), row.get(1), succeeds), (id, "", true));
+            2
+        }
+        Some(Err(_)) if !succeeds => 0,
+        Some(Err(error)) => return assert!(is_lost(&error), "{error:?}"),
+    };
+    let count = "select count(*) from halves where abs(id) = $1";
+    let row = db.read().query_one(count, &[&id]).await.unwrap();
+    assert_eq!(row.get::<_, i64>(0), expected_rows, "{middle}");
+}
+
+/// Makes a read that either inspects its session, or troubles the reads that share its connection.
+async fn read(db: &Db, mut random: Rng) {
+    let mark = random.choice(["", "", "read"]).unwrap();
+    let scope = match mark {
+        "" => db.scope(),
+        _ => db.scope().setting("app.mark", mark),
+    };
+    let polls = random.choice([1, 2, 3, usize::MAX, usize::MAX]).unwrap();
+    let trouble = match random.u8(..200) {
+        0 => KILL,
+        1..20 => AWAIT_LOCK,
+        20..40 => "select set_config('app.mark', 'left', false), pg_advisory_lock_shared(1), 1",
+        40..70 => random.choice(MESSES).unwrap(),
+        _ => {
+            let token = random.i64(..);
+            if let Some(row) = poll_times(polls, scope.read().query_one(INSPECT, &[&token])).await {
+                let row = row.unwrap();
+                assert_eq!((row.get(0), row.get(1)), (token, mark));
+            }
+            return;
+        }
+    };
+    poll_times(polls, scope.read().execute(trouble, &[])).await;
+}
+
+fn is_lost(error: &Error) -> bool {
+    error.code() == Some(&SqlState::ADMIN_SHUTDOWN) || error.kind() == ErrorKind::Connection
+}
+
 async fn borrow_with_failing_scope(db: &Db) -> bool {
     let conn = db.scope().role("no such role").acquire().await.unwrap();
     let insert = || conn.batch_execute("insert into undone default values");
@@ -186,10 +252,7 @@ async fn borrow_with_failing_scope(db: &Db) -> bool {
 async fn misbehave(conn: &mut Loan<Postgres>, mut random: Rng) -> Result<(), Error> {
     let (mess, token) = (random.choice(MESSES).unwrap(), random.i64(..));
     match random.u16(..1_000) {
-        0..3 => {
-            conn.batch_execute("select pg_terminate_backend(pg_backend_pid())")
-                .await?
-        }
+        0..3 => conn.batch_execute(KILL).await?,
         3..6 => conn.batch_execute(SPOIL_RESET).await?,
         6..300 => conn.batch_execute(mess).await?,
         300..450 => drop(conn.execute(mess, &[]).await?),

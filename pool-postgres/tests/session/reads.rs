@@ -112,6 +112,29 @@ async fn a_read_leaves_no_transaction_open_on_an_idle_connection() {
 }
 
 #[tokio::test]
+async fn a_read_that_has_run_keeps_no_lock_while_its_caller_is_busy() -> Result<(), Error> {
+    let database = Database::with_table();
+    let (_bouncer, pools) = crate::scopes::every_route(&database);
+    let sql = "select current_setting('app.tenant') from t right join pg_sleep(0.05) on true";
+    for db in pools {
+        let scope = db.scope().setting("app.tenant", "a");
+        let mut reads = [0, 1].map(|_| Box::pin(scope.read().query_one(sql, &[])));
+        let loan = db.acquire().await?;
+        for read in &mut reads {
+            crate::poll_times(1, read).await;
+        }
+        drop(loan);
+        // The second read shares the loan, and keeps it from ending until it is polled again.
+        let [first, second] = reads;
+        assert_eq!(first.await?.get::<_, &str>(0), "a");
+        let migration = "set lock_timeout = '20s'; truncate t";
+        database.pool(1).batch_execute(migration).await?;
+        assert_eq!(second.await?.get::<_, &str>(0), "a");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn reads_that_queue_share_one_round_trip_however_far_the_server_is() {
     let (proxy, db) = Database::new().proxied(1);
     proxy.set_delay(Duration::from_millis(50));
@@ -242,6 +265,34 @@ async fn a_slow_read_is_not_cancelled_when_those_behind_it_leave() {
     })
     .await;
     assert_eq!((slow.unwrap(), left.is_err()), (1, true));
+}
+
+#[tokio::test]
+async fn a_slow_read_does_not_start_again_when_its_task_wakes_for_another_reason() {
+    let database = Database::new();
+    crate::assert_under(Duration::from_secs(1), async || {
+        let (db, sleep) = (database.pool(1), "select pg_sleep($1)");
+        db.read().execute(sleep, &[&0.0]).await.unwrap();
+        let loan = db.acquire().await.unwrap();
+        let mut slow = std::pin::pin!(db.read().execute(sleep, &[&0.6]));
+        crate::poll_times(1, &mut slow).await;
+        let other = db.clone();
+        let behind = tokio::spawn(async move { echo(&other, 1).await });
+        tokio::task::yield_now().await;
+        drop(loan);
+        tokio::task::yield_now().await;
+        let wait = crate::timed(async {
+            let half_a_second = tokio::time::timeout(Duration::from_millis(500), &mut slow);
+            match half_a_second.await {
+                Ok(result) => result.unwrap(),
+                Err(_) => slow.await.unwrap(),
+            }
+        })
+        .await;
+        behind.await.unwrap();
+        wait
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -220,3 +220,23 @@ async fn behind_a_pooler_a_scope_cannot_set_the_modes_of_transactions() {
     let error = scope.acquire().await.unwrap_err().to_string();
     assert!(error.contains("begin_with"), "{error}");
 }
+
+#[tokio::test]
+async fn a_setting_that_the_server_refuses_gives_its_error_for_a_cached_statement() {
+    let (_bouncer, pools) = every_route(&Database::new());
+    let sql = "select $1::int";
+    for db in pools {
+        let scope = db.scope().setting("no_such_setting", "1");
+        for call in ["plain", "batch", "read"] {
+            db.execute(sql, &[&1]).await.unwrap();
+            let error = match call {
+                "plain" => scope.execute(sql, &[&1]).await.err(),
+                "batch" => scope.batch().add(sql, &[&1]).run().await.err(),
+                _ => scope.read().execute(sql, &[&1]).await.err(),
+            };
+            let error = error.expect(call);
+            let code = Some(&SqlState::UNDEFINED_OBJECT);
+            assert_eq!(error.code(), code, "{call}: {error}");
+        }
+    }
+}
