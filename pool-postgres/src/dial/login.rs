@@ -118,6 +118,8 @@ impl Dialer {
             canceller,
             pooler: found.pooler,
             writable: found.writable,
+            #[cfg(any(feature = "diesel", feature = "sqlx"))]
+            sent_settings: login.settings,
         })
     }
 

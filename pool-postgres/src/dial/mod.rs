@@ -51,6 +51,9 @@ pub(crate) struct Dialed<S, H> {
     pub pooler: Option<Pooler>,
     /// Whether the session took writes when it began.
     pub writable: bool,
+    /// Whether the startup packet had the pool's settings, which a pooler may refuse.
+    #[cfg(any(feature = "diesel", feature = "sqlx"))]
+    pub sent_settings: bool,
 }
 
 /// Opens the connections of one pool, and remembers which hosts have failed.

@@ -16,6 +16,8 @@ pub(crate) struct Route {
     /// The address that answered, if the host is on the network.
     pub ip: Option<IpAddr>,
     pub pooler: Option<Pooler>,
+    /// Whether it accepted the pool's settings at login.
+    takes_settings: bool,
 }
 
 impl Route {
@@ -54,16 +56,17 @@ impl Dialer {
             host: dialed.address.host,
             ip: dialed.address.ip.map(|address| address.ip()),
             pooler,
+            takes_settings: dialed.sent_settings,
         };
         Ok((route, reset?))
     }
 
-    /// The startup packet's `options`. The pool's settings are left out for a pooler, which may
-    /// refuse them, and behind which [`find_route`](Self::find_route) has found them in force.
+    /// The startup packet's `options`. The pool's settings are left out for a pooler that refused
+    /// them. [`find_route`](Self::find_route) has checked that they are in force there all the same.
     pub(crate) fn options_for(&self, route: &Route) -> &str {
-        match route.pooler {
-            Some(_) => &self.config.options,
-            None => &self.options,
+        match route.takes_settings {
+            true => &self.options,
+            false => &self.config.options,
         }
     }
 

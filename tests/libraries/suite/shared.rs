@@ -435,3 +435,15 @@ async fn a_scopes_session_user_gains_nothing_from_an_earlier_statement() {
         Err(error) => assert_eq!(error.kind(), ErrorKind::ScopeRejected),
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_pools_settings_hold_behind_a_pooler_that_passes_them_on() {
+    let database = Database::new();
+    let role = database.role("app");
+    // The server stands in for such a pooler.
+    let connector = database.connector().pooler(Pooler::Transaction);
+    let db = builder(connector.role(&role)).read_only().build().unwrap();
+    let sql = "select current_user || ' ' || current_setting('transaction_read_only')";
+    let found = text(&mut db.acquire().await.unwrap(), sql).await;
+    assert_eq!(found.unwrap(), format!("{role} on"));
+}
