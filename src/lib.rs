@@ -45,8 +45,8 @@
 //! | `sqlx`, `diesel`, `diesel-async` | the module of that name, with a PostgreSQL connector that lends that library's connections |
 //! | `r2d2`, `bb8` | the module of that name, which runs those pools' managers |
 //! | `serde` | `Deserialize` for [`TimeLimit`] and the connectors |
-//! | `tracing` | log lines under the target `pinjam` |
-//! | `metrics` | OpenTelemetry's metrics for connection pools |
+//! | `tracing` | logs under the target `pinjam`, and a span for each statement |
+//! | `metrics` | OpenTelemetry's metrics for connection pools and statements |
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
