@@ -255,7 +255,7 @@ impl<'a, S: Session> Transaction<'a, S> {
         if self.state().lock().abandoned_writes == self.earlier_abandoned_writes {
             return self.end(Step::Commit).await;
         }
-        self.end(Step::Rollback).await?;
+        self.rollback().await?;
         let text = "a statement was abandoned before its result was known, so the transaction was \
                     rolled back and not committed; to go on after a timeout, run the statement in \
                     a savepoint";
