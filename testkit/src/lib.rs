@@ -27,7 +27,7 @@ pub use server::{Launch, Server};
 use std::time::{Duration, Instant};
 
 /// Long enough for anything on a heavily loaded machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TEST_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Blocks until `condition` holds.
 ///
@@ -38,7 +38,10 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < TEST_TIMEOUT,
+            "gave up waiting until {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }

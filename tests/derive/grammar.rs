@@ -89,12 +89,12 @@ fn a_resource_of_ones_own_makes_a_blocking_pool() {
 #[test]
 fn limits_are_literals_constants_or_never() {
     const WORKERS: usize = 4;
-    const PATIENCE: Duration = Duration::from_millis(1_500);
+    const TEST_TIMEOUT: Duration = Duration::from_millis(1_500);
     const SLOW: &str = "2 minutes";
 
     #[derive(Pool)]
     #[pool(max_size = WORKERS * 5, min_idle = Self::WARM, max_waiters = 0,)]
-    #[pool(max_connecting = if WORKERS < 8 { 3 } else { 1 }, acquire_timeout = PATIENCE)]
+    #[pool(max_connecting = if WORKERS < 8 { 3 } else { 1 }, acquire_timeout = TEST_TIMEOUT)]
     #[pool(connect_timeout = "1.5s", validate_after = TimeLimit::Never, validate_timeout = "250ms")]
     #[pool(reset_timeout = Duration::from_secs(7), idle_timeout = never, max_lifetime = "1h 30m")]
     #[pool(keepalive = "never", leak_threshold = SLOW)]

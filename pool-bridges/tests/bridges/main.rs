@@ -6,7 +6,7 @@ mod with_redis;
 
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Leaves prepared statements alone, as diesel keeps a cache of them.
 const CLEAN: &str = "RESET ALL; DISCARD TEMP";

@@ -8,13 +8,13 @@ use pinjam::r2d2::R2d2;
 use pinjam::{ErrorKind, blocking};
 use testkit::postgres::{PASSWORD, PostgresServer};
 
-use crate::{CLEAN, DIRTY, IS_DIRTY, PATIENCE};
+use crate::{CLEAN, DIRTY, IS_DIRTY, TEST_TIMEOUT};
 
 type Manager = R2d2<ConnectionManager<PgConnection>>;
 
 #[derive(Pool)]
 #[pool(blocking, max_size = 1, reset = clean)]
-#[pool(acquire_timeout = PATIENCE, connect_timeout = PATIENCE, reset_timeout = PATIENCE)]
+#[pool(acquire_timeout = TEST_TIMEOUT, connect_timeout = TEST_TIMEOUT, reset_timeout = TEST_TIMEOUT)]
 struct DbConfig {
     #[pool(connector)]
     server: Manager,
@@ -80,7 +80,7 @@ fn a_builder_is_refused_until_it_is_told_that_nothing_is_reset() {
     let builder = || {
         blocking::Pool::builder(manager())
             .max_size(1)
-            .acquire_timeout(PATIENCE)
+            .acquire_timeout(TEST_TIMEOUT)
     };
     let error = builder().build().unwrap_err().to_string();
     assert!(

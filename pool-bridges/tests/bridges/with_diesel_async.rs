@@ -10,11 +10,11 @@ use pinjam::prelude::*;
 use testkit::postgres::PostgresServer;
 use tokio::sync::Notify;
 
-use crate::{CLEAN, DIRTY, IS_DIRTY, PATIENCE};
+use crate::{CLEAN, DIRTY, IS_DIRTY, TEST_TIMEOUT};
 
 #[derive(Pool)]
 #[pool(max_size = 1, reset = clean)]
-#[pool(acquire_timeout = PATIENCE, connect_timeout = PATIENCE, reset_timeout = PATIENCE)]
+#[pool(acquire_timeout = TEST_TIMEOUT, connect_timeout = TEST_TIMEOUT, reset_timeout = TEST_TIMEOUT)]
 struct DbConfig {
     #[pool(connector)]
     server: Bb8<AsyncDieselConnectionManager<AsyncPgConnection>>,

@@ -6,11 +6,11 @@ use pinjam::r2d2::R2d2;
 use redis::{AsyncCommands, Client, Commands, Connection, RedisResult, cmd};
 use testkit::redis::RedisServer;
 
-use crate::PATIENCE;
+use crate::TEST_TIMEOUT;
 
 #[derive(Pool)]
 #[pool(blocking, max_size = 1, reset = clean, validate_after = "1ms")]
-#[pool(acquire_timeout = PATIENCE, reset_timeout = PATIENCE, validate_timeout = PATIENCE)]
+#[pool(acquire_timeout = TEST_TIMEOUT, reset_timeout = TEST_TIMEOUT, validate_timeout = TEST_TIMEOUT)]
 struct PlainConfig {
     #[pool(connector)]
     server: R2d2<Client>,
@@ -23,7 +23,7 @@ fn clean(connection: &mut Connection) -> RedisResult<()> {
 }
 
 #[derive(Pool)]
-#[pool(max_size = 2, reset = none, validate_after = "1ms", acquire_timeout = PATIENCE)]
+#[pool(max_size = 2, reset = none, validate_after = "1ms", acquire_timeout = TEST_TIMEOUT)]
 struct AsyncConfig {
     #[pool(connector)]
     server: Bb8<Client>,
@@ -102,7 +102,7 @@ async fn a_connection_that_dies_in_constant_use_is_replaced() {
 
     let started = std::time::Instant::now();
     while held.set::<_, _, ()>("key", 7).await.is_err() {
-        assert!(started.elapsed() < PATIENCE, "it was never checked");
+        assert!(started.elapsed() < TEST_TIMEOUT, "it was never checked");
         drop(held);
         tokio::time::sleep(Duration::from_millis(10)).await;
         held = cache.acquire().await.unwrap();

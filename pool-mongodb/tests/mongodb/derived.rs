@@ -5,10 +5,10 @@ use pinjam::prelude::*;
 use pinjam::{Budget, ErrorKind};
 use testkit::mongodb::MongoServer;
 
-use crate::support::{PATIENCE, shared, sleep};
+use crate::support::{TEST_TIMEOUT, shared, sleep};
 
 #[derive(Pool)]
-#[pool(max_size = 1, max_waiters = 0, acquire_timeout = PATIENCE, max_lifetime = never)]
+#[pool(max_size = 1, max_waiters = 0, acquire_timeout = TEST_TIMEOUT, max_lifetime = never)]
 #[pool(budget(server = 30, instances = 10))]
 struct ShopConfig {
     #[pool(connector)]

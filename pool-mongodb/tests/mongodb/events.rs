@@ -10,7 +10,7 @@ use tokio::sync::Barrier;
 use tokio::time::timeout;
 
 use crate::support::Seen::{Closed, Created, Failed, In, Out, Ready, Started};
-use crate::support::{Log, PATIENCE, patient, ping, proxied, shared, sleep, until};
+use crate::support::{Log, TEST_TIMEOUT, patient, ping, proxied, shared, sleep, until};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_commands_share_two_connections_and_the_third_follows_a_check_in() {
@@ -112,7 +112,7 @@ async fn clear_replaces_the_connections_and_ids_go_on() {
     ping(&pool).await;
     pool.clear();
     ping(&pool).await;
-    pool.close(PATIENCE).await.unwrap();
+    pool.close(TEST_TIMEOUT).await.unwrap();
 
     let first = [Created(1), Ready(1), Closed(1, CloseReason::Cleared)];
     let second = [Created(2), Ready(2), Closed(2, CloseReason::PoolClosed)];

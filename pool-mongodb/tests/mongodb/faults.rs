@@ -49,7 +49,10 @@ async fn the_url_can_bound_a_commands_wait_for_a_server() {
     let proxy = testkit::Proxy::start(MongoServer::shared().port());
     let url = url(proxy.port(), "test?serverSelectionTimeoutMS=1000");
     let pool = builder(&url).build().unwrap();
-    let mongo = pool.acquire_within(crate::support::PATIENCE).await.unwrap();
+    let mongo = pool
+        .acquire_within(crate::support::TEST_TIMEOUT)
+        .await
+        .unwrap();
     proxy.set_arrivals(Arrivals::Refuse);
     proxy.cut();
     until("the driver notices", || pool.stats().connect_failures > 0).await;

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use pool_core::{CloseReason, ErrorKind};
 
 use crate::support::Seen::Closed;
-use crate::support::{Log, PATIENCE, ping, proxied, shared, sleep, until};
+use crate::support::{Log, TEST_TIMEOUT, ping, proxied, shared, sleep, until};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_wait_behind_a_slow_command_ends_at_its_deadline() {
@@ -83,7 +83,7 @@ async fn closing_or_dropping_the_pool_closes_every_socket() {
         let pool = builder.build().unwrap();
         ping(&pool).await;
         let _kept = if close {
-            pool.close(PATIENCE).await.unwrap();
+            pool.close(TEST_TIMEOUT).await.unwrap();
             assert_eq!(pool.stats().size, 0);
             Some(pool)
         } else {

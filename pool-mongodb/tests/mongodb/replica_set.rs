@@ -5,7 +5,7 @@ use pool_mongodb::driver::Client;
 use testkit::mongodb::MongoServer;
 
 use crate::support::Seen::Ready;
-use crate::support::{Log, PATIENCE, builder, ping, until};
+use crate::support::{Log, TEST_TIMEOUT, builder, ping, until};
 
 /// The set `one`, whose first member alone votes, and so is its primary.
 async fn replica_set<const N: usize>() -> [MongoServer; N] {
@@ -106,7 +106,7 @@ async fn calls_survive_an_election() {
         .validate_after(Duration::from_millis(1))
         .build()
         .unwrap();
-    pool.acquire_within(PATIENCE).await.map(drop).unwrap();
+    pool.acquire_within(TEST_TIMEOUT).await.map(drop).unwrap();
     let insert = async |id: i32| {
         let mongo = pool.acquire().await.unwrap();
         mongo

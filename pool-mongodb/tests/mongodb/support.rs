@@ -9,7 +9,7 @@ use pool_mongodb::driver::Client;
 use testkit::Proxy;
 use testkit::mongodb::{MongoServer, url};
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A pool with deadlines that a busy machine will not miss.
 pub fn builder(url: &str) -> Builder<Pool<MongoDb>> {
@@ -17,8 +17,10 @@ pub fn builder(url: &str) -> Builder<Pool<MongoDb>> {
 }
 
 pub fn patient(server: MongoDb) -> Builder<Pool<MongoDb>> {
-    let builder = Pool::builder(server).acquire_timeout(PATIENCE);
-    builder.connect_timeout(PATIENCE).validate_timeout(PATIENCE)
+    let builder = Pool::builder(server).acquire_timeout(TEST_TIMEOUT);
+    builder
+        .connect_timeout(TEST_TIMEOUT)
+        .validate_timeout(TEST_TIMEOUT)
 }
 
 pub fn shared() -> Builder<Pool<MongoDb>> {

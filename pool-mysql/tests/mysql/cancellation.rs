@@ -53,7 +53,7 @@ async fn a_write_that_waits_for_a_lock_never_happens_once_abandoned() {
 #[tokio::test]
 async fn a_huge_result_that_is_dropped_halfway_is_not_read_to_its_end() {
     let fixture = Fixture::new();
-    let db = builder(&fixture.url()).reset_timeout(crate::PATIENCE * 9);
+    let db = builder(&fixture.url()).reset_timeout(crate::TEST_TIMEOUT * 9);
     let db = db.build().unwrap();
     let mut rows = db.query_stream::<u8>(&flood(), ()).await.unwrap();
     assert!(rows.next().await.unwrap().is_ok());
@@ -105,7 +105,7 @@ async fn after_an_abandoned_write_a_transaction_ends_at_once_and_keeps_nothing()
 #[tokio::test]
 async fn a_users_reset_hook_runs_only_once_the_borrowers_work_has_ended() {
     let fixture = Fixture::new();
-    let db = builder(&fixture.url()).reset_timeout(crate::PATIENCE * 9);
+    let db = builder(&fixture.url()).reset_timeout(crate::TEST_TIMEOUT * 9);
     let db = db.reset_async(async |conn| conn.batch_execute("INSERT INTO t (n) VALUES (1)").await);
     let db = db.build().unwrap();
     let conn = db.acquire().await.unwrap();
@@ -124,7 +124,7 @@ async fn an_abandoned_commit_is_never_stopped() {
     let fixture = Fixture::new();
     let proxy = Proxy::start(fixture.server.port());
     let db = builder(&url(proxy.port(), &fixture.database));
-    let db = db.reset_timeout(crate::PATIENCE).build().unwrap();
+    let db = db.reset_timeout(crate::TEST_TIMEOUT).build().unwrap();
     let id = session_id(&db).await;
     let transaction = db.begin().await.unwrap();
     let inserted = transaction.execute("INSERT INTO t (id) VALUES (3)", ());
@@ -162,7 +162,7 @@ async fn stopping_queries_takes_one_session_beyond_the_pools_size() {
     server.create_user("impatient", "pw");
     let mysql: MySql = server.url().parse().unwrap();
     let db = patient(mysql.user("impatient").password("pw")).max_size(4);
-    let db = db.reset_timeout(crate::PATIENCE).build().unwrap();
+    let db = db.reset_timeout(crate::TEST_TIMEOUT).build().unwrap();
     let count = |condition: &str| -> usize {
         let sessions = "information_schema.PROCESSLIST WHERE USER = 'impatient'";
         let sql = format!("SELECT COUNT(*) FROM {sessions} AND {condition}");
@@ -179,7 +179,7 @@ async fn stopping_queries_takes_one_session_beyond_the_pools_size() {
     })
     .await;
     assert!((2..=5).contains(&peak), "{peak}");
-    db.close(crate::PATIENCE).await.unwrap();
+    db.close(crate::TEST_TIMEOUT).await.unwrap();
     assert_eq!(count("INFO IS NOT NULL"), 0);
 }
 

@@ -6,7 +6,7 @@ use pool_mysql::{ErrorKind, PoolExt, Query};
 use testkit::mysql::{MySqlServer, PASSWORD, USER, is_mariadb, url};
 use testkit::{Arrivals, ClosedPort, Proxy};
 
-use crate::{Db, Fixture, PATIENCE, builder, session_id, text, until};
+use crate::{Db, Fixture, TEST_TIMEOUT, builder, session_id, text, until};
 
 const WRITE: &str = "CREATE TABLE IF NOT EXISTS t (id INT)";
 
@@ -34,7 +34,7 @@ async fn no_call_on_the_pool_fails_for_connections_that_died_a_moment_ago() {
     let fixture = Fixture::new();
     let proxy = Proxy::start(fixture.server.port());
     let db = builder(&url(proxy.port(), &fixture.database)).max_size(8);
-    let db = db.validate_after(PATIENCE).build().unwrap();
+    let db = db.validate_after(TEST_TIMEOUT).build().unwrap();
     for kind in 0..3 {
         fill(&db).await;
         until("all are idle", || db.stats().idle == 8).await;
@@ -53,7 +53,7 @@ async fn no_call_on_the_pool_fails_for_connections_that_died_a_moment_ago() {
 async fn an_idle_connection_that_the_server_has_closed_is_not_lent() {
     let fixture = Fixture::new();
     let db = builder(&fixture.url())
-        .validate_after(PATIENCE)
+        .validate_after(TEST_TIMEOUT)
         .build()
         .unwrap();
     let id = session_id(&db).await;
@@ -152,7 +152,7 @@ async fn the_pool_follows_the_writable_server() {
     // One name that moves is followed too, after one refused write at most.
     let name = Proxy::start(ports[1]);
     let moved = builder(&url(name.port(), "app")).max_size(4).no_reset();
-    let moved = moved.validate_after(PATIENCE).build().unwrap();
+    let moved = moved.validate_after(TEST_TIMEOUT).build().unwrap();
     fill(&moved).await;
     promote(0);
     assert_eq!(
@@ -169,7 +169,7 @@ async fn the_pool_follows_the_writable_server() {
 
     // A reset notices the demotion even if nobody writes.
     let reads = async { while port(&listed).await == ports[1] {} };
-    tokio::time::timeout(PATIENCE, reads).await.unwrap();
+    tokio::time::timeout(TEST_TIMEOUT, reads).await.unwrap();
     fill(&listed).await;
     assert_eq!(port(&listed).await, ports[0]);
 }

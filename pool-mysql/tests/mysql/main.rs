@@ -25,7 +25,7 @@ use testkit::mysql::{MySqlServer, url};
 type Db = Pool<MySql>;
 
 /// Long enough for anything on a heavily loaded machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn builder(url: &str) -> Builder<Db> {
     patient(url.parse().unwrap())
@@ -33,7 +33,9 @@ fn builder(url: &str) -> Builder<Db> {
 
 fn patient(mysql: MySql) -> Builder<Db> {
     let builder = Pool::builder(mysql).max_size(1);
-    builder.acquire_timeout(PATIENCE).connect_timeout(PATIENCE)
+    builder
+        .acquire_timeout(TEST_TIMEOUT)
+        .connect_timeout(TEST_TIMEOUT)
 }
 
 async fn session_id(db: &impl Query) -> u64 {
@@ -100,7 +102,7 @@ async fn until(what: &str, mut condition: impl FnMut() -> bool) {
             }
         }
     };
-    let outcome = tokio::time::timeout(PATIENCE, waiting).await;
+    let outcome = tokio::time::timeout(TEST_TIMEOUT, waiting).await;
     outcome.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
 }
 

@@ -8,7 +8,7 @@ use testkit::Proxy;
 use testkit::mysql::{MySqlServer, url};
 
 use crate::relay::{Action, relay};
-use crate::{Db, Fixture, PATIENCE, builder, session_id, text, until};
+use crate::{Db, Fixture, TEST_TIMEOUT, builder, session_id, text, until};
 
 /// A pool of one connection, and a count of its writes. Each write is a round trip.
 fn counted(fixture: &Fixture, resets: bool) -> (Db, impl Fn() -> usize) {
@@ -21,7 +21,7 @@ fn counted(fixture: &Fixture, resets: bool) -> (Db, impl Fn() -> usize) {
         );
         Action::Send(packet.bytes())
     });
-    let builder = builder(&url(port, &fixture.database)).validate_after(PATIENCE);
+    let builder = builder(&url(port, &fixture.database)).validate_after(TEST_TIMEOUT);
     let builder = if resets { builder } else { builder.no_reset() };
     (builder.build().unwrap(), move || writes.swap(0, SeqCst))
 }

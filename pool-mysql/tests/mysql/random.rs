@@ -2,7 +2,7 @@
 
 use pool_mysql::{Error, ErrorKind, PoolExt, Query};
 
-use crate::{Db, Fixture, PATIENCE, builder, drop_after};
+use crate::{Db, Fixture, TEST_TIMEOUT, builder, drop_after};
 
 const TASKS: u64 = 4;
 
@@ -30,7 +30,7 @@ async fn random_borrows_leak_nothing_and_get_their_own_replies() {
     let url = format!("{}?user=random&password=pw", fixture.url());
     let db = builder(&url)
         .max_size(3)
-        .reset_timeout(PATIENCE)
+        .reset_timeout(TEST_TIMEOUT)
         .build()
         .unwrap();
     let tasks = (0..TASKS).map(|seed| {

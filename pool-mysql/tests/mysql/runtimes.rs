@@ -63,7 +63,7 @@ fn a_connection_whose_runtime_is_gone_is_not_lent() {
 async fn a_detached_connection_outlives_its_pool() {
     let db = Fixture::new().pool();
     let connection = db.acquire().await.unwrap().detach();
-    db.close(crate::PATIENCE).await.unwrap();
+    db.close(crate::TEST_TIMEOUT).await.unwrap();
     drop(db);
     tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     assert!(session_id(&connection).await > 0);

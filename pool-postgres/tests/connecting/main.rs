@@ -17,7 +17,7 @@ use pool_postgres::{Postgres, Query};
 use testkit::postgres::{DATABASE, PASSWORD, PostgresServer, USER};
 
 /// For a loaded machine, in tests that are not about time.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn parse(text: &str) -> Postgres {
     text.parse().unwrap()
@@ -40,8 +40,8 @@ fn shared() -> Postgres {
 
 fn builder(postgres: Postgres) -> Builder<Pool<Postgres>> {
     Pool::builder(postgres)
-        .connect_timeout(PATIENCE)
-        .acquire_timeout(PATIENCE)
+        .connect_timeout(TEST_TIMEOUT)
+        .acquire_timeout(TEST_TIMEOUT)
 }
 
 fn pool(postgres: Postgres) -> Pool<Postgres> {

@@ -3,7 +3,7 @@
 use pool_core::Pool;
 use pool_postgres::Postgres;
 
-use crate::{PATIENCE, assert_says, builder, parse};
+use crate::{TEST_TIMEOUT, assert_says, builder, parse};
 
 fn error(text: &str) -> String {
     text.parse::<Postgres>().unwrap_err().to_string()
@@ -84,7 +84,7 @@ fn a_pool_option_in_a_string_is_refused_with_ours() {
     assert_says(&error("postgres://h/d?connection_limit=1"), "`max_size`");
     assert_says(&error("host=h pool_max_conn_lifetime=1h"), "`max_lifetime`");
     assert_says(&error("postgres://h/d?pool_timeout=2"), "`acquire_timeout`");
-    let longer = format!("host=h connect_timeout={}", PATIENCE.as_secs() + 1);
+    let longer = format!("host=h connect_timeout={}", TEST_TIMEOUT.as_secs() + 1);
     assert_says(&build_error(parse(&longer)), "the pool's `connect_timeout`");
 }
 

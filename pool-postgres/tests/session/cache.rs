@@ -7,7 +7,7 @@ use pinjam::postgres::{Isolation, Query, SqlState};
 use pinjam::prelude::*;
 
 use crate::{
-    Database, PATIENCE, builder, fill, pid, poll_times, round_trips_when_busy, text, value,
+    Database, TEST_TIMEOUT, builder, fill, pid, poll_times, round_trips_when_busy, text, value,
 };
 
 /// Longer than a cached statement is believed.
@@ -60,7 +60,7 @@ async fn a_new_column_is_no_error_outside_a_transaction_and_one_inside() {
     // Another pool is quick enough to migrate before the statements expire by themselves.
     let (other, start) = (database.pool(1), Instant::now());
     let error = loop {
-        assert!(start.elapsed() < PATIENCE);
+        assert!(start.elapsed() < TEST_TIMEOUT);
         other
             .batch_execute("alter table t drop if exists b")
             .await

@@ -221,7 +221,7 @@ async fn abandoned_work_is_stopped_and_rolled_back_before_a_reset_hook_runs() {
         let runs_it = format!("{SLEEPING} and query = '{sql}'");
         abandon_when(db.batch_execute(sql), || database.sessions(&runs_it) == 1).await;
     }
-    let next = tokio::time::timeout(crate::PATIENCE / 3, ids(&db)).await;
+    let next = tokio::time::timeout(crate::TEST_TIMEOUT / 3, ids(&db)).await;
     assert_eq!(
         next.expect("the hook does not wait for the statement"),
         [1, 2]

@@ -6,7 +6,8 @@ use pinjam::postgres::{ErrorKind, Postgres, Query, SqlState};
 use testkit::postgres::PostgresServer;
 
 use crate::{
-    Database, PATIENCE, assert_under, builder, ids, pid, round_trips_when_busy, text, timed, value,
+    Database, TEST_TIMEOUT, assert_under, builder, ids, pid, round_trips_when_busy, text, timed,
+    value,
 };
 
 /// Each kind of state: how to make it, and a query whose answer it changes.
@@ -332,7 +333,7 @@ async fn the_reset_inherits_no_transaction_mode() {
             drop(conn);
             pid(&db).await
         };
-        tokio::time::timeout(PATIENCE / 3, work)
+        tokio::time::timeout(TEST_TIMEOUT / 3, work)
             .await
             .expect("nobody waits for the writer");
     }

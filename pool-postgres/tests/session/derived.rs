@@ -98,6 +98,6 @@ async fn forget_to_commit(conn: &mut Connection) -> Result<(), Error> {
 async fn a_setup_that_leaves_a_transaction_open_fails_the_connect() {
     let server = Database::with_table().connector();
     let db = CarelessPool::new(CarelessConfig { server }).unwrap();
-    let error = db.acquire_within(crate::PATIENCE).await.unwrap_err();
+    let error = db.acquire_within(crate::TEST_TIMEOUT).await.unwrap_err();
     assert!(error.to_string().contains("`setup`"), "{error}");
 }

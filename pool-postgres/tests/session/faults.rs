@@ -268,7 +268,7 @@ async fn a_client_that_was_stopped_does_not_take_the_server_for_silent() {
     const URL: &str = "PINJAM_TEST_STOPPED_CLIENT_URL";
     if let Ok(url) = std::env::var(URL) {
         let db = Pool::builder(url.parse::<Postgres>().unwrap());
-        let db = db.acquire_timeout(crate::PATIENCE).build().unwrap();
+        let db = db.acquire_timeout(crate::TEST_TIMEOUT).build().unwrap();
         let insert = "insert into log select where not exists (select from stop)";
         let writer = async |_| {
             // The pause lets the reset go alone, so that the next insert has a probe in front.

@@ -58,7 +58,7 @@ impl Database {
     fn proxied(&self, size: usize) -> (Proxy, Db) {
         let proxy = Proxy::start(PostgresServer::shared().port());
         let db = Pool::builder(self.connector_at(proxy.port())).max_size(size);
-        (proxy, db.acquire_timeout(PATIENCE).build().unwrap())
+        (proxy, db.acquire_timeout(TEST_TIMEOUT).build().unwrap())
     }
 
     #[track_caller]
@@ -86,14 +86,14 @@ fn count_sessions(condition: &str) -> String {
 }
 
 /// Enough for a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn builder(connector: Postgres, size: usize) -> Builder<Db> {
     (Pool::builder(connector).max_size(size))
-        .acquire_timeout(PATIENCE)
-        .connect_timeout(PATIENCE)
-        .validate_timeout(PATIENCE)
-        .reset_timeout(PATIENCE)
+        .acquire_timeout(TEST_TIMEOUT)
+        .connect_timeout(TEST_TIMEOUT)
+        .validate_timeout(TEST_TIMEOUT)
+        .reset_timeout(TEST_TIMEOUT)
 }
 
 async fn value<T: FromSqlOwned>(db: &impl Query, sql: &str) -> T {
@@ -128,8 +128,11 @@ async fn fill(db: &Db, size: usize, sql: &str) {
 async fn assert_under(limit: Duration, mut attempt: impl AsyncFnMut() -> Duration) {
     let (start, mut shortest) = (Instant::now(), Duration::MAX);
     while shortest >= limit {
-        assert!(start.elapsed() < PATIENCE, "the shortest was {shortest:?}");
-        let wait = tokio::time::timeout(PATIENCE, attempt()).await;
+        assert!(
+            start.elapsed() < TEST_TIMEOUT,
+            "the shortest was {shortest:?}"
+        );
+        let wait = tokio::time::timeout(TEST_TIMEOUT, attempt()).await;
         shortest = shortest.min(wait.expect("an attempt ends"));
     }
 }

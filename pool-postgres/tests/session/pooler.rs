@@ -218,7 +218,7 @@ async fn a_cached_statement_has_the_servers_current_columns_behind_a_pooler() {
         .batch_execute("alter table t add mood mood")
         .await
         .unwrap();
-    let rows = tokio::time::timeout(crate::PATIENCE, db.query(&sql, &[&100_000_i64])).await;
+    let rows = tokio::time::timeout(crate::TEST_TIMEOUT, db.query(&sql, &[&100_000_i64])).await;
     assert_eq!(rows.expect("the query ends").unwrap().len(), 100_000);
     let row = db.query_one(&sql, &[&1_i64]).await.unwrap();
     assert_eq!(row.columns()[1].type_().name(), "mood");
@@ -238,7 +238,9 @@ async fn a_bad_parameter_does_not_hang_another_calls_large_result() -> Result<()
     let large = conn.execute(moods, &[&100_000]);
     let bad = conn.execute(moods, &[&"not a number"]);
     let both = async { tokio::join!(biased; large, bad) };
-    let (large, bad) = tokio::time::timeout(crate::PATIENCE, both).await.unwrap();
+    let (large, bad) = tokio::time::timeout(crate::TEST_TIMEOUT, both)
+        .await
+        .unwrap();
     assert_eq!((large?, bad.is_err()), (100_000, true));
     Ok(())
 }
@@ -296,6 +298,6 @@ async fn the_pooler_gives_no_session_away_in_the_middle_of_a_request() {
             assert_eq!(row.unwrap().get::<_, i32>(0), number);
         }
     };
-    let callers = tokio::time::timeout(crate::PATIENCE, join_all((0..6).map(caller)));
+    let callers = tokio::time::timeout(crate::TEST_TIMEOUT, join_all((0..6).map(caller)));
     callers.await.expect("no reply is lost");
 }

@@ -7,7 +7,7 @@ use pinjam::postgres::{Error, ErrorKind, SqlState};
 use pinjam::prelude::*;
 use testkit::postgres::{PgBouncer, PostgresServer};
 
-use crate::{Database, Db, PATIENCE, SLEEPING, abandon_when, builder, ids, pid, text, value};
+use crate::{Database, Db, SLEEPING, TEST_TIMEOUT, abandon_when, builder, ids, pid, text, value};
 
 const ECHO: &str = "select $1::int";
 
@@ -29,7 +29,7 @@ async fn read_text(db: &Db, sql: &str) -> Result<String, Error> {
 async fn queued<F: Future>(db: &Db, calls: F) -> F::Output {
     let loan = db.acquire().await.unwrap();
     let both = async { tokio::join!(biased; calls, async { drop(loan) }).0 };
-    let output = tokio::time::timeout(PATIENCE, both).await;
+    let output = tokio::time::timeout(TEST_TIMEOUT, both).await;
     output.expect("the calls end")
 }
 
@@ -315,7 +315,7 @@ async fn a_read_whose_task_does_not_run_holds_up_no_other() {
     crate::poll_times(1, &mut first).await;
     crate::poll_times(1, &mut neglected).await;
     drop(loans);
-    tokio::time::timeout(PATIENCE, first).await.unwrap();
+    tokio::time::timeout(TEST_TIMEOUT, first).await.unwrap();
     neglected.await;
 }
 
@@ -415,7 +415,7 @@ async fn random_reads_among_writers_get_their_own_replies_and_see_no_state() {
         let caller = async |db: Db, seed: u64| {
             let (mut random, start) = (fastrand::Rng::with_seed(seed), Instant::now());
             for _ in 0..100 {
-                assert!(start.elapsed() < 3 * PATIENCE);
+                assert!(start.elapsed() < 3 * TEST_TIMEOUT);
                 let (number, fate) = (random.i32(0..i32::MAX), random.i32(0..60));
                 let fate = if fate == 4 && random.u8(..8) > 0 {
                     0
@@ -441,7 +441,10 @@ async fn random_reads_among_writers_get_their_own_replies_and_see_no_state() {
                     usize::MAX
                 };
                 let read = crate::poll_times(polls, scope.read().query_one(READ, params));
-                match (fate, tokio::time::timeout(PATIENCE, read).await.unwrap()) {
+                match (
+                    fate,
+                    tokio::time::timeout(TEST_TIMEOUT, read).await.unwrap(),
+                ) {
                     (_, None) => {}
                     (1, Some(failed)) => {
                         assert_eq!(

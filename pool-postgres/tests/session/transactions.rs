@@ -7,8 +7,8 @@ use pinjam::prelude::*;
 
 use crate::clean::SPOIL_RESET;
 use crate::{
-    Database, Db, PATIENCE, SLEEPING, abandon_when, ids, pid, poll_times, round_trips_when_busy,
-    text, value,
+    Database, Db, SLEEPING, TEST_TIMEOUT, abandon_when, ids, pid, poll_times,
+    round_trips_when_busy, text, value,
 };
 
 #[tokio::test]
@@ -69,7 +69,7 @@ async fn no_begin_takes_a_round_trip() -> Result<(), Error> {
     // Nothing can be answered from here on.
     proxy.black_hole();
     let begin = db.begin_with(Isolation::Serializable);
-    let _tx = tokio::time::timeout(crate::PATIENCE, begin)
+    let _tx = tokio::time::timeout(crate::TEST_TIMEOUT, begin)
         .await
         .expect("it waits for nothing")?;
     assert_eq!(db.stats().created, 1);
@@ -293,7 +293,7 @@ async fn a_rollback_stops_an_abandoned_statement() -> Result<(), Error> {
     let db = database.pool(1);
     let tx = db.begin().await?;
     abandon_insert(&database, &tx, 600).await;
-    let rollback = tokio::time::timeout(PATIENCE / 3, tx.rollback()).await;
+    let rollback = tokio::time::timeout(TEST_TIMEOUT / 3, tx.rollback()).await;
     rollback.expect("it does not wait for the statement")?;
 
     let mut tx = db.begin().await?;

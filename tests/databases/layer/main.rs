@@ -10,7 +10,7 @@ mod recorder;
 use std::time::Duration;
 
 /// Long enough for anything on a heavily loaded machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 const SCHEMA: &str = "CREATE TABLE items (id INT PRIMARY KEY, n INT NOT NULL DEFAULT 0);
                       INSERT INTO items (id) VALUES (1), (2)";
@@ -21,8 +21,11 @@ macro_rules! every_database {
     () => {
         /// A pool on a database of its own, whose table `items` has the rows 1 and 2.
         async fn pool(builder: pinjam::Builder<Db>) -> Db {
-            let builder = builder.acquire_timeout(crate::PATIENCE);
-            let db = builder.connect_timeout(crate::PATIENCE).build().unwrap();
+            let builder = builder.acquire_timeout(crate::TEST_TIMEOUT);
+            let db = builder
+                .connect_timeout(crate::TEST_TIMEOUT)
+                .build()
+                .unwrap();
             db.batch_execute(crate::SCHEMA).await.unwrap();
             db
         }

@@ -11,7 +11,7 @@ use pinjam::{ErrorKind, Lend, Lender};
 use crate::{Database, Served, Sessions};
 
 /// Long enough for anything on a heavily loaded machine.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn pool<D: Database>(url: &str, size: usize) -> Lender<D::Config> {
     D::pool(url, size, Box::new(|_| {})).unwrap()
@@ -20,7 +20,10 @@ fn pool<D: Database>(url: &str, size: usize) -> Lender<D::Config> {
 async fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(
+            start.elapsed() < TEST_TIMEOUT,
+            "gave up waiting until {what}"
+        );
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
 }
