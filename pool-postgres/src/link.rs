@@ -28,8 +28,8 @@ const READ_SIZE: usize = 128 * 1024;
 const WRITE_LIMIT: usize = 64 * 1024;
 /// A buffer that has held more than this is freed once it is empty.
 const LARGE_BUFFER: usize = 1024 * 1024;
-/// The connection lets other tasks run after it has read this many bytes. A caller that polls it
-/// inline has no tokio budget, and the replies to an abandoned query have no other brake.
+/// The connection lets other tasks run after it has read this many bytes without waiting. A caller
+/// that polls it inline has no tokio budget, and nothing else slows an abandoned query's replies.
 const BYTES_PER_YIELD: usize = 1024 * 1024;
 /// The connection also yields after this many notices and notifications, which cost far more for
 /// each byte.
@@ -145,7 +145,10 @@ impl AsyncRead for TappedSocket {
             }
             this.received.reserve(READ_SIZE);
             let mut socket = socket(&mut this.socket);
-            let read = ready!(pin!(socket.read_buf(&mut this.received)).poll(context));
+            let Poll::Ready(read) = pin!(socket.read_buf(&mut this.received)).poll(context) else {
+                this.read_since_yield = 0;
+                return Poll::Pending;
+            };
             this.read_since_yield += read.as_ref().unwrap_or(&0);
             if !matches!(read, Ok(1..)) {
                 let mut tap = this.link.tap.lock();
