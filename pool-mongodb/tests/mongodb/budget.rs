@@ -5,7 +5,7 @@ use pool_mongodb::MongoDb;
 use pool_mongodb::bson::doc;
 use testkit::mongodb::MongoServer;
 
-use crate::support::{builder, patient, until};
+use crate::support::{builder, until, with_long_timeouts};
 
 fn budget(server: usize, instances: usize) -> Budget {
     Budget::server(server).instances(instances)
@@ -75,7 +75,10 @@ async fn a_user_who_may_not_ask_for_the_counts_still_starts() {
         .password(password)
         .database("shop")
         .auth_source("admin");
-    let pool = patient(login).budget(budget(100, 1)).build().unwrap();
+    let pool = with_long_timeouts(login)
+        .budget(budget(100, 1))
+        .build()
+        .unwrap();
     pool.warm_up().await.unwrap();
     let mongo = pool.acquire().await.unwrap();
     mongo
@@ -88,6 +91,6 @@ async fn a_user_who_may_not_ask_for_the_counts_still_starts() {
 
     // The URL says where the user is kept, though it names none.
     let login: MongoDb = server.url("shop?authSource=admin").parse().unwrap();
-    let pool = patient(login.user("app").password(password)).build();
+    let pool = with_long_timeouts(login.user("app").password(password)).build();
     pool.unwrap().warm_up().await.unwrap();
 }

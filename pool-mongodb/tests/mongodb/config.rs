@@ -4,7 +4,7 @@ use pool_core::{ErrorKind, Pool};
 use pool_mongodb::MongoDb;
 use testkit::mongodb::MongoServer;
 
-use crate::support::{builder, patient};
+use crate::support::{builder, with_long_timeouts};
 
 fn refusal(url: &str) -> String {
     url.parse::<MongoDb>().unwrap_err().to_string()
@@ -101,7 +101,7 @@ fn a_password_needs_a_user() {
 async fn the_drivers_options_cannot_override_a_limit() {
     let server: MongoDb = MongoServer::shared().url("test").parse().unwrap();
     let server = server.options(|options| options.max_pool_size = Some(100));
-    let error = patient(server)
+    let error = with_long_timeouts(server)
         .build()
         .unwrap()
         .acquire()

@@ -10,7 +10,7 @@ use tokio::sync::Barrier;
 use tokio::time::timeout;
 
 use crate::support::Seen::{Closed, Created, Failed, In, Out, Ready, Started};
-use crate::support::{Log, TEST_TIMEOUT, patient, ping, proxied, shared, sleep, until};
+use crate::support::{Log, TEST_TIMEOUT, ping, proxied, shared, sleep, until, with_long_timeouts};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn three_commands_share_two_connections_and_the_third_follows_a_check_in() {
@@ -129,7 +129,7 @@ async fn the_users_own_handler_still_hears_the_driver() {
     });
     let server: MongoDb = MongoServer::shared().url("test").parse().unwrap();
     let server = server.options(move |options| options.cmap_event_handler = Some(handler.clone()));
-    let (pool, log) = Log::watch(patient(server));
+    let (pool, log) = Log::watch(with_long_timeouts(server));
     let mongo = pool.acquire().await.unwrap();
     let before = *heard.lock();
     sleep(&mongo, 0).await;

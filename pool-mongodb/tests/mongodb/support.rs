@@ -13,10 +13,10 @@ pub const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A pool with deadlines that a busy machine will not miss.
 pub fn builder(url: &str) -> Builder<Pool<MongoDb>> {
-    patient(url.parse().unwrap())
+    with_long_timeouts(url.parse().unwrap())
 }
 
-pub fn patient(server: MongoDb) -> Builder<Pool<MongoDb>> {
+pub fn with_long_timeouts(server: MongoDb) -> Builder<Pool<MongoDb>> {
     let builder = Pool::builder(server).acquire_timeout(TEST_TIMEOUT);
     builder
         .connect_timeout(TEST_TIMEOUT)

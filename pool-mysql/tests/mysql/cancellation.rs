@@ -6,7 +6,9 @@ use pool_mysql::{ErrorKind, MySql, PoolExt, Query};
 use testkit::Proxy;
 use testkit::mysql::{MySqlServer, url};
 
-use crate::{Db, Fixture, abandon, builder, drop_after, patient, session_id, text, until};
+use crate::{
+    Db, Fixture, abandon, builder, drop_after, session_id, text, until, with_long_timeouts,
+};
 
 /// Unlike `SLEEP`, it does not notice a closed socket. It sends nothing for hours.
 const SPIN: &str = "SELECT BENCHMARK(100000000000, SLEEP(0.001))";
@@ -161,7 +163,7 @@ async fn stopping_queries_takes_one_session_beyond_the_pools_size() {
     let server = MySqlServer::shared();
     server.create_user("impatient", "pw");
     let mysql: MySql = server.url().parse().unwrap();
-    let db = patient(mysql.user("impatient").password("pw")).max_size(4);
+    let db = with_long_timeouts(mysql.user("impatient").password("pw")).max_size(4);
     let db = db.reset_timeout(crate::TEST_TIMEOUT).build().unwrap();
     let count = |condition: &str| -> usize {
         let sessions = "information_schema.PROCESSLIST WHERE USER = 'impatient'";

@@ -7,7 +7,7 @@ use pool_core::{Budget, ErrorKind};
 use pool_mysql::{MySql, Query, ServerLimits};
 use testkit::mysql::{MySqlServer, PASSWORD, USER};
 
-use crate::{builder, patient, session_id, text};
+use crate::{builder, session_id, text, with_long_timeouts};
 
 fn shared() -> MySql {
     MySqlServer::shared().url().parse().unwrap()
@@ -19,7 +19,7 @@ async fn the_parts_take_any_characters_one_by_one() {
     server.create_user("a@b:c", "p@ss/w?rd#% é");
     let mysql = MySql::new().port(server.port()).host("127.0.0.1");
     let mysql = mysql.user("a@b:c").password("p@ss/w?rd#% é");
-    let db = patient(mysql.database("app")).build().unwrap();
+    let db = with_long_timeouts(mysql.database("app")).build().unwrap();
     assert_eq!(text(&db, "USER()").await, "a@b:c@127.0.0.1");
 }
 
@@ -40,7 +40,7 @@ async fn a_permanent_error_comes_back_after_one_attempt() {
         (shared().collation("latin1_bin"), 1253),
         (shared().time_zone("Nowhere/Town"), 1298),
     ] {
-        let db = patient(mysql).build().unwrap();
+        let db = with_long_timeouts(mysql).build().unwrap();
         let error = db.execute("DO 1", ()).await.unwrap_err();
         let kind = error.as_pool_error().unwrap().kind();
         assert_eq!((kind, error.code()), (ErrorKind::ConnectFailed, Some(code)));
@@ -55,7 +55,7 @@ fn a_setting_that_would_not_stay_text_is_refused() {
         (MySql::new().collation(""), "`collation`"),
         (MySql::new().user("app\0root"), "NUL"),
     ] {
-        let error = patient(mysql).build().unwrap_err().to_string();
+        let error = with_long_timeouts(mysql).build().unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -68,7 +68,7 @@ async fn a_provider_serves_a_rotated_password_to_new_connections() {
     let vault = Arc::clone(&current);
     let mysql = shared().user("rotating");
     let mysql = mysql.password_provider(move || std::future::ready(*vault.lock()));
-    let db = patient(mysql).max_size(3).build().unwrap();
+    let db = with_long_timeouts(mysql).max_size(3).build().unwrap();
     let held = db.acquire().await.unwrap();
 
     server.sql("ALTER USER rotating IDENTIFIED BY 'second'");
@@ -97,7 +97,7 @@ async fn the_budget_is_checked_against_the_server_and_the_user() {
             reserved: 0,
             instances,
         };
-        let builder = patient(shared().user("limited").password("pw"));
+        let builder = with_long_timeouts(shared().user("limited").password("pw"));
         builder.budget(budget).build().unwrap()
     };
     // Each has one connection, and one more while it stops a query.
@@ -122,7 +122,7 @@ async fn the_budget_is_checked_against_the_server_and_the_user() {
 #[test]
 fn a_budget_must_have_room_for_the_session_that_stops_queries() {
     let build = |server| {
-        let builder = patient(MySql::new()).max_size(10);
+        let builder = with_long_timeouts(MySql::new()).max_size(10);
         builder.budget(Budget::server(server).instances(2)).build()
     };
     assert!(build(22).is_ok());
@@ -135,7 +135,7 @@ async fn too_many_connections_is_waited_out() {
     let server = MySqlServer::shared();
     server.create_user("single", "pw");
     server.sql("ALTER USER single WITH MAX_USER_CONNECTIONS 1");
-    let pool = || patient(shared().user("single").password("pw"));
+    let pool = || with_long_timeouts(shared().user("single").password("pw"));
     // Once a session has been reset, MariaDB no longer counts it towards the user's limit.
     let (first, second) = (pool().no_reset().build().unwrap(), pool().build().unwrap());
     first.warm_up().await.unwrap();

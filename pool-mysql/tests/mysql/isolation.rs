@@ -3,7 +3,7 @@
 use pool_mysql::{ErrorKind, MySql, Query};
 use testkit::mysql::{MySqlServer, is_mariadb, url};
 
-use crate::{Db, Fixture, builder, patient, session_id, text};
+use crate::{Db, Fixture, builder, session_id, text, with_long_timeouts};
 
 async fn on_a_loan(db: &Db, sql: &str) {
     db.acquire()
@@ -88,7 +88,9 @@ async fn the_role_goes_back_to_none_or_to_the_default_one() {
     for preparation in ["DO 1", default_role] {
         server.sql(preparation);
         let mysql: MySql = server.url().parse().unwrap();
-        let db = patient(mysql.user("actor").password("pw")).build().unwrap();
+        let db = with_long_timeouts(mysql.user("actor").password("pw"))
+            .build()
+            .unwrap();
         let (id, role) = (session_id(&db).await, text(&db, "CURRENT_ROLE()").await);
         assert_eq!(role.contains("day"), preparation == default_role);
 
@@ -111,7 +113,7 @@ async fn text_and_autocommit_hold_whatever_the_servers_defaults_are() {
     let odd = String::from("test `é日'");
     server.sql(&format!("CREATE DATABASE `{}`", odd.replace('`', "``")));
     let mysql: MySql = server.url().parse().unwrap();
-    let db = patient(mysql.database(&odd)).build().unwrap();
+    let db = with_long_timeouts(mysql.database(&odd)).build().unwrap();
     for _ in 0..3 {
         let sql = "SELECT CHAR_LENGTH('é😀'), ?, DATABASE(), @@autocommit";
         let row: (u8, String, String, u8) = db.query_one(sql, ("é😀",)).await.unwrap();

@@ -3,7 +3,7 @@
 use pool_mysql::{MySql, Query};
 use testkit::mysql::{MySqlServer, is_mariadb};
 
-use crate::{builder, patient, text};
+use crate::{builder, text, with_long_timeouts};
 
 #[tokio::test]
 async fn what_init_connect_sets_is_restored_without_running_it_again() {
@@ -48,7 +48,7 @@ async fn an_accounts_limits_hold_for_every_borrower() {
         "ALTER USER hurried WITH MAX_USER_CONNECTIONS 5 {limit}"
     ));
     let mysql: MySql = server.url().parse().unwrap();
-    let db = patient(mysql.user("hurried").password("pw"))
+    let db = with_long_timeouts(mysql.user("hurried").password("pw"))
         .build()
         .unwrap();
     for _ in 0..3 {
@@ -87,7 +87,7 @@ async fn every_borrower_has_the_databases_collation_and_a_role_with_any_name() {
          SET GLOBAL character_set_client = latin1"
     ));
     let mysql: MySql = server.url().parse().unwrap();
-    let db = patient(mysql.user("polyglot").password("pw"))
+    let db = with_long_timeouts(mysql.user("polyglot").password("pw"))
         .build()
         .unwrap();
     for _ in 0..3 {

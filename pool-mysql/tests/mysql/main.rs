@@ -28,10 +28,10 @@ type Db = Pool<MySql>;
 const TEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 fn builder(url: &str) -> Builder<Db> {
-    patient(url.parse().unwrap())
+    with_long_timeouts(url.parse().unwrap())
 }
 
-fn patient(mysql: MySql) -> Builder<Db> {
+fn with_long_timeouts(mysql: MySql) -> Builder<Db> {
     let builder = Pool::builder(mysql).max_size(1);
     builder
         .acquire_timeout(TEST_TIMEOUT)

@@ -7,11 +7,13 @@ use pool_mysql::{MySql, Query, SslMode};
 use testkit::mysql::{MySqlServer, is_mariadb};
 use testkit::{Authority, Identity, Proxy};
 
-use crate::{builder, patient};
+use crate::{builder, with_long_timeouts};
 
 /// Whether the session is encrypted, or why there is none.
 async fn encrypts(mysql: MySql) -> Result<bool, String> {
-    let db = patient(mysql).build().map_err(|error| error.to_string())?;
+    let db = with_long_timeouts(mysql)
+        .build()
+        .map_err(|error| error.to_string())?;
     match db
         .query_one("SHOW SESSION STATUS LIKE 'Ssl_cipher'", ())
         .await
