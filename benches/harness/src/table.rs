@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use crate::measure::{Figure, measure};
-use crate::{Contender, chart, page};
+use crate::{Contender, page};
 
 /// One row of a table.
 pub struct Load {
@@ -27,19 +27,19 @@ impl Load {
     }
 }
 
-pub(crate) struct Row {
-    pub load: String,
-    pub hop: f64,
+struct Row {
+    load: String,
+    hop: f64,
     /// The first is the one that the others are compared with.
-    pub figures: Vec<(String, Figure)>,
+    figures: Vec<(String, Figure)>,
 }
 
 impl Row {
-    /// The fastest peer, and how many times our time it takes.
-    pub fn best_peer(&self) -> Option<(&str, f64)> {
+    /// How many times our time the fastest peer takes.
+    fn lead(&self) -> Option<f64> {
         let peers = self.figures.iter().filter(|(name, _)| is_peer(name));
-        let (name, best) = peers.min_by(|a, b| a.1.median.total_cmp(&b.1.median))?;
-        Some((name, best.median / self.figures[0].1.median))
+        let best = peers.map(|(_, figure)| figure.median).reduce(f64::min)?;
+        Some(best / self.figures[0].1.median)
     }
 
     fn cell(&self, contender: &str) -> String {
@@ -60,19 +60,15 @@ pub struct Table {
     name: String,
     rows: Vec<Row>,
     filter: Option<String>,
-    write: bool,
 }
 
 impl Table {
     /// A table that the performance page knows by `name`. It reads the command line.
     pub fn new(name: &str) -> Self {
-        let argument = std::env::args().nth(1);
-        let write = argument.as_deref() == Some("--write");
         Self {
             name: name.to_owned(),
             rows: Vec::new(),
-            filter: argument.filter(|_| !write),
-            write,
+            filter: std::env::args().nth(1).filter(|_| !is_writing()),
         }
     }
 
@@ -117,13 +113,6 @@ impl Table {
         }
     }
 
-    /// Under `--write`, draws each load's lead over its fastest peer into `docs/NAME.svg`.
-    pub fn draw(&self) {
-        if self.write {
-            page::write_file(&format!("{}.svg", self.name), &chart::draw(&self.rows));
-        }
-    }
-
     /// Publishes a table of a suite's own making, as [`finish`](Self::finish) would.
     pub fn finish_with(&self, markdown: impl FnOnce() -> String) {
         if self
@@ -145,9 +134,7 @@ impl Table {
         let mut text = format!("| load | lead | {} | hop |\n", columns.join(" | "));
         let _ = writeln!(text, "| --- |{}", " --: |".repeat(columns.len() + 2));
         for row in &self.rows {
-            let lead = row
-                .best_peer()
-                .map(|(_, lead)| format!("**{}×**", digits(lead)));
+            let lead = row.lead().map(|lead| format!("**{}×**", digits(lead)));
             let cells: Vec<String> = columns.iter().map(|name| row.cell(name)).collect();
             let (lead, cells) = (lead.unwrap_or_default(), cells.join(" | "));
             let _ = writeln!(
@@ -160,9 +147,16 @@ impl Table {
     }
 }
 
+/// Whether this run publishes its tables, as it does under `--write`.
+pub fn is_writing() -> bool {
+    std::env::args()
+        .nth(1)
+        .is_some_and(|argument| argument == "--write")
+}
+
 fn publish(name: &str, markdown: &str) {
     println!("\n{name}\n\n{markdown}");
-    if Table::new(name).write {
+    if is_writing() {
         page::replace_table(name, markdown);
     }
 }
@@ -192,7 +186,7 @@ fn time(nanos: f64) -> String {
     }
 }
 
-pub(crate) fn digits(value: f64) -> String {
+fn digits(value: f64) -> String {
     match value {
         ..3.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),

@@ -89,4 +89,4 @@ macro_rules! patient {
             .reset_timeout(crate::AGES)
     };
 }
-use patient;
+use with_long_timeouts;

@@ -6,7 +6,7 @@ use diesel::{Connection, PgConnection as Resource, QueryResult, RunQueryDsl};
 use pinjam::blocking::Pool;
 use pinjam::diesel::Postgres;
 
-use crate::{Answer, Database, patient};
+use crate::{Answer, Database, with_long_timeouts};
 
 #[path = "shared.rs"]
 mod shared;

@@ -8,7 +8,7 @@ use testkit::Proxy;
 use testkit::postgres::PostgresServer;
 
 use crate::with_diesel::{Cached, describe};
-use crate::{Answer, Database, patient};
+use crate::{Answer, Database, with_long_timeouts};
 
 #[path = "cancellation.rs"]
 mod cancellation;

@@ -1,7 +1,7 @@
 use pinjam::postgres::{Connection as Resource, Error, Postgres};
 use pinjam::prelude::*;
 
-use crate::{Answer, patient};
+use crate::{Answer, with_long_timeouts};
 
 #[path = "cancellation.rs"]
 mod cancellation;

@@ -5,7 +5,7 @@ use pinjam::prelude::*;
 use pinjam::sqlx::{Connection as Resource, Postgres};
 use sqlx::{AssertSqlSafe, Connection, Error, Executor};
 
-use crate::{AGES, Answer, Database, patient};
+use crate::{AGES, Answer, Database, with_long_timeouts};
 
 #[path = "cancellation.rs"]
 mod cancellation;

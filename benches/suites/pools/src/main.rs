@@ -13,12 +13,15 @@ use tokio::runtime::{Builder, Runtime};
 
 fn main() {
     let runtime = harness::runtime();
-    headline(&runtime);
-    interfaces(&runtime);
-    other_loads(&runtime);
-    scaling(&runtime);
-    crowds();
+    main_loads(&runtime);
     overloaded(&runtime);
+    // These find regressions, and have no place in the manual.
+    if !harness::is_writing() {
+        interfaces(&runtime);
+        other_loads(&runtime);
+        scaling(&runtime);
+        crowds();
+    }
 }
 
 fn tasks(runtime: &Runtime, tasks: u64, usage: Use) -> Tasks<'_> {
@@ -44,8 +47,8 @@ macro_rules! compare_threads {
     };
 }
 
-fn headline(runtime: &Runtime) {
-    let mut table = Table::new("headline");
+fn main_loads(runtime: &Runtime) {
+    let mut table = Table::new("pool");
     compare_tasks(
         &mut table,
         "1 task, size 10",
@@ -74,7 +77,6 @@ fn headline(runtime: &Runtime) {
     let name = Load::new("16 threads, size 4, holding 1 µs").at_least(100_000);
     compare_threads!(table, name, busy, 4);
     table.finish();
-    table.draw();
 }
 
 fn interfaces(runtime: &Runtime) {
