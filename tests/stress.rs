@@ -229,9 +229,9 @@ fn stress(pool: &Lender<Flaky>, acquires: u64) {
 fn nothing_is_lent_twice_lost_or_closed_twice_and_memory_stays_flat() {
     let acquires = std::env::var("PINJAM_STRESS_ACQUIRES");
     let acquires = acquires.map_or(200_000, |text| text.trim().parse().unwrap());
-    let patience = Duration::from_secs(60);
-    let tasks = pinjam::Pool::builder(Flaky::default()).acquire_timeout(patience);
+    let timeout = Duration::from_secs(60);
+    let tasks = pinjam::Pool::builder(Flaky::default()).acquire_timeout(timeout);
     stress(&tasks.build().unwrap(), acquires);
-    let threads = pinjam::blocking::Pool::builder(Flaky::default()).acquire_timeout(patience);
+    let threads = pinjam::blocking::Pool::builder(Flaky::default()).acquire_timeout(timeout);
     stress(&threads.build().unwrap(), acquires);
 }

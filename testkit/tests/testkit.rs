@@ -78,8 +78,8 @@ fn a_server_in_a_static_ends_when_its_process_is_killed() {
     victim.kill().unwrap();
     victim.wait().unwrap();
     // Under the minute after which the server would hang up on a silent client anyway.
-    let patience = Duration::from_secs(30);
-    session.set_read_timeout(Some(patience)).unwrap();
+    let timeout = Duration::from_secs(30);
+    session.set_read_timeout(Some(timeout)).unwrap();
     let end = session.read_to_end(&mut Vec::new());
     assert!(!end.is_err_and(|error| error.kind() == ErrorKind::WouldBlock));
     wait_until("the directory is gone", || !Path::new(&dir).exists());

@@ -116,8 +116,8 @@ async fn sessions_never_outnumber_the_pool_while_queries_are_abandoned() {
     let abandon = async || {
         for _ in 0..2 {
             let conn = db.acquire().await.unwrap();
-            let patience = Duration::from_millis(50);
-            let ended = tokio::time::timeout(patience, conn.batch_execute(STUBBORN)).await;
+            let timeout = Duration::from_millis(50);
+            let ended = tokio::time::timeout(timeout, conn.batch_execute(STUBBORN)).await;
             assert!(ended.is_err());
         }
     };

@@ -79,7 +79,7 @@ impl Database {
 }
 
 /// A builder of one connection, with limits that a busy machine does not reach.
-macro_rules! patient {
+macro_rules! with_long_timeouts {
     ($builder:expr) => {
         $builder
             .max_size(1)

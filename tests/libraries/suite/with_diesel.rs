@@ -15,7 +15,7 @@ const IS_NATIVE: bool = false;
 const HAS_FENCE: bool = false;
 
 fn builder(server: pinjam::postgres::Postgres) -> pinjam::Builder<Pool<Postgres>> {
-    patient!(Pool::builder(Postgres::from(server)))
+    with_long_timeouts!(Pool::builder(Postgres::from(server)))
 }
 
 /// SQL that gives one text, and that diesel caches as it does a query of its DSL.

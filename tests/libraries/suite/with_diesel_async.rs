@@ -19,7 +19,7 @@ const IS_NATIVE: bool = false;
 const HAS_FENCE: bool = true;
 
 fn builder(server: pinjam::postgres::Postgres) -> pinjam::Builder<Pool<Postgres>> {
-    patient!(Pool::builder(Postgres::from(server)))
+    with_long_timeouts!(Pool::builder(Postgres::from(server)))
 }
 
 async fn batch(connection: &mut Resource, sql: &str) -> Answer<()> {

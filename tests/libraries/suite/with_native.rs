@@ -12,7 +12,7 @@ const IS_NATIVE: bool = true;
 const HAS_FENCE: bool = true;
 
 fn builder(server: Postgres) -> pinjam::Builder<Pool<Postgres>> {
-    patient!(Pool::builder(server))
+    with_long_timeouts!(Pool::builder(server))
 }
 
 fn describe(error: Error) -> String {

@@ -16,7 +16,7 @@ const IS_NATIVE: bool = false;
 const HAS_FENCE: bool = false;
 
 fn builder(server: pinjam::postgres::Postgres) -> pinjam::Builder<Pool<Postgres>> {
-    patient!(Pool::builder(Postgres::from(server)))
+    with_long_timeouts!(Pool::builder(Postgres::from(server)))
 }
 
 fn describe(error: Error) -> String {
