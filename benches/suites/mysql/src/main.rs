@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use harness::{Contender, Load, Table, on_tasks, runtime};
-use mysql_async::prelude::Queryable;
 use mysql_async::TxOpts;
+use mysql_async::prelude::Queryable;
 use pinjam::mysql::{MySql, SslMode};
 use pinjam::prelude::*;
 use testkit::mysql::{DATABASE, MySqlServer, url};
