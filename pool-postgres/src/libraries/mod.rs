@@ -2,7 +2,7 @@
 //!
 //! All three are configured like [`Postgres`](crate::Postgres), and clean a session with its reset
 //! steps. diesel-async accepts our driver's client, so it runs over the tap. sqlx and diesel open
-//! their own sockets: [`server`] tells them where, and [`script`] has the SQL that they are sent.
+//! their own sockets: `server` tells them where, and `script` has the SQL that they are sent.
 
 /// Declares a module's connector: a wrapper around the native one's configuration.
 macro_rules! connector {
