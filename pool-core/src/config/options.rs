@@ -5,7 +5,7 @@ use super::{Budget, ConfigError, Limits, Text, TimeLimit};
 
 macro_rules! pool_options {
     ($($variant:ident $name:literal,)*) => {
-        /// An option of a pool, as a connector names it in [`Lend::REFUSES`].
+        /// An option of a pool, as a connector names it in `Lend::REFUSES`.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
         pub enum PoolOption {
