@@ -73,14 +73,30 @@ fn id(turn: u64) -> i32 {
     (turn % ROWS) as i32
 }
 
-fn contenders(runtime: &Runtime, lineup: Lineup, work: Work, tasks: u64) -> Vec<Contender<'_>> {
+/// What a load does in each turn.
+trait Operation: Copy + Send + Sync + 'static {
+    fn run(self, pool: &AnyPool, id: i32) -> impl Future<Output = Result<(), BoxError>> + Send;
+}
+
+impl Operation for Work {
+    async fn run(self, pool: &AnyPool, id: i32) -> Result<(), BoxError> {
+        pool.run(self, id).await
+    }
+}
+
+fn contenders(
+    runtime: &Runtime,
+    lineup: Lineup,
+    work: impl Operation,
+    tasks: u64,
+) -> Vec<Contender<'_>> {
     let contender = |(name, pool): (&str, AnyPool)| {
         let run = move |operations| {
             on_tasks(runtime, tasks, operations, |share| {
                 let pool = pool.clone();
                 async move {
                     for turn in 0..share {
-                        pool.run(work, id(turn)).await.expect("the query runs");
+                        work.run(&pool, id(turn)).await.expect("the query runs");
                     }
                 }
             })

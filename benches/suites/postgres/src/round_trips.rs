@@ -2,7 +2,7 @@
 //! and queries behind a pooler.
 
 use deadpool_postgres::RecyclingMethod::Fast;
-use harness::{Contender, Load, Table, on_tasks};
+use harness::{Load, Table};
 use pinjam::BoxError;
 use pinjam::postgres::{Query, ScopeExt};
 use sqlx_core::{query::query, row::Row as _};
@@ -11,7 +11,7 @@ use testkit::postgres::{PgBouncer, PostgresServer};
 use tokio::runtime::Runtime;
 
 use crate::pools::{self, AnyPool, Call, Route};
-use crate::{POINT, TRANSACTION, id};
+use crate::{Operation, POINT, TRANSACTION, contenders};
 
 const ROLE: &str = "pg_read_all_data";
 /// What the peers run first in their transaction, in place of a scope.
@@ -28,39 +28,41 @@ enum Kind {
     Pooled,
 }
 
-async fn operation(kind: Kind, pool: &AnyPool, id: i32) -> Result<(), BoxError> {
-    match (kind, pool) {
-        (Kind::Scoped, AnyPool::Pinjam(db)) => {
-            let scope = db.scope().role(ROLE).setting("app.tenant", "42");
-            POINT.read(scope.query(POINT.sql, &[&id]).await?);
-        }
-        (Kind::Scoped, AnyPool::Deadpool(pool, _)) => {
-            let mut client = pool.get().await?;
-            let enter = client.prepare_cached(ENTER).await?;
-            let statement = client.prepare_cached(POINT.sql).await?;
-            let tx = client.transaction().await?;
-            tx.execute(&enter, &[&ROLE, &"42"]).await?;
-            POINT.read(tx.query(&statement, &[&id]).await?);
-            tx.commit().await?;
-        }
-        (Kind::Scoped, AnyPool::Sqlx(pool)) => {
-            let mut tx = pool.begin().await?;
-            query(ENTER).bind(ROLE).bind("42").execute(&mut *tx).await?;
-            let rows = query(POINT.sql).bind(id).fetch_all(&mut *tx).await?;
-            POINT.check(rows.iter().map(|row| row.get(0)));
-            tx.commit().await?;
-        }
-        (Kind::Scoped, AnyPool::Bb8(_)) => unreachable!("it is not in this line-up"),
-        (Kind::Batch, AnyPool::Pinjam(db)) => {
-            let batch = db.batch().add(POINT.sql, &[&id]).add(POINT.sql, &[&id]);
-            for result in batch.run().await? {
-                POINT.read(result.rows);
+impl Operation for Kind {
+    async fn run(self, pool: &AnyPool, id: i32) -> Result<(), BoxError> {
+        match (self, pool) {
+            (Kind::Scoped, AnyPool::Pinjam(db)) => {
+                let scope = db.scope().role(ROLE).setting("app.tenant", "42");
+                POINT.read(scope.query(POINT.sql, &[&id]).await?);
             }
+            (Kind::Scoped, AnyPool::Deadpool(pool, _)) => {
+                let mut client = pool.get().await?;
+                let enter = client.prepare_cached(ENTER).await?;
+                let statement = client.prepare_cached(POINT.sql).await?;
+                let tx = client.transaction().await?;
+                tx.execute(&enter, &[&ROLE, &"42"]).await?;
+                POINT.read(tx.query(&statement, &[&id]).await?);
+                tx.commit().await?;
+            }
+            (Kind::Scoped, AnyPool::Sqlx(pool)) => {
+                let mut tx = pool.begin().await?;
+                query(ENTER).bind(ROLE).bind("42").execute(&mut *tx).await?;
+                let rows = query(POINT.sql).bind(id).fetch_all(&mut *tx).await?;
+                POINT.check(rows.iter().map(|row| row.get(0)));
+                tx.commit().await?;
+            }
+            (Kind::Scoped, AnyPool::Bb8(_)) => unreachable!("it is not in this line-up"),
+            (Kind::Batch, AnyPool::Pinjam(db)) => {
+                let batch = db.batch().add(POINT.sql, &[&id]).add(POINT.sql, &[&id]);
+                for result in batch.run().await? {
+                    POINT.read(result.rows);
+                }
+            }
+            (Kind::Batch | Kind::Transaction, _) => pool.run(TRANSACTION, id).await?,
+            (Kind::Pooled, _) => pool.run(POINT, id).await?,
         }
-        (Kind::Batch | Kind::Transaction, _) => pool.run(TRANSACTION, id).await?,
-        (Kind::Pooled, _) => pool.run(POINT, id).await?,
+        Ok(())
     }
-    Ok(())
 }
 
 fn lineup(kind: Kind, route: &Route) -> crate::Lineup {
@@ -83,33 +85,6 @@ fn lineup(kind: Kind, route: &Route) -> crate::Lineup {
         pools.push(("bb8, `query(&str)`", AnyPool::bb8(route)?));
     }
     Ok(pools)
-}
-
-fn contenders<'a>(
-    runtime: &'a Runtime,
-    kind: Kind,
-    route: &Route,
-    tasks: u64,
-) -> Vec<Contender<'a>> {
-    let contender = |(name, pool): (&str, AnyPool)| {
-        let run = move |operations| {
-            on_tasks(runtime, tasks, operations, |share| {
-                let pool = pool.clone();
-                async move {
-                    for turn in 0..share {
-                        operation(kind, &pool, id(turn))
-                            .await
-                            .expect("the query runs");
-                    }
-                }
-            })
-        };
-        // Opens the connections, which is no part of what is timed.
-        run(tasks * 4);
-        Contender::new(name, run)
-    };
-    let lineup = lineup(kind, route).expect("the pools are built");
-    lineup.into_iter().map(contender).collect()
 }
 
 pub fn run(runtime: &Runtime, server: &PostgresServer, near: &Route, far: &Route) {
@@ -135,7 +110,9 @@ pub fn run(runtime: &Runtime, server: &PostgresServer, near: &Route, far: &Route
         ),
     ] {
         let load = Load::new(name).at_least(tasks * 4);
-        table.compare(load, || contenders(runtime, kind, route, tasks));
+        table.compare(load, || {
+            contenders(runtime, lineup(kind, route), kind, tasks)
+        });
     }
     table.finish();
 
@@ -154,7 +131,9 @@ pub fn run(runtime: &Runtime, server: &PostgresServer, near: &Route, far: &Route
                 ..near.clone()
             },
         );
-        table.compare(load, || contenders(runtime, Kind::Pooled, &route, tasks));
+        table.compare(load, || {
+            contenders(runtime, lineup(Kind::Pooled, &route), Kind::Pooled, tasks)
+        });
     }
     table.finish();
 }
