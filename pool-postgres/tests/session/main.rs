@@ -2,6 +2,7 @@
 
 mod batches;
 mod cache;
+mod cache_roles;
 mod cancel;
 mod clean;
 mod copy;
