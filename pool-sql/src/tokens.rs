@@ -71,7 +71,14 @@ impl<'a> Tokens<'a> {
 
     /// Steps over the next token if it is one of these words.
     pub fn skip_any(&mut self, words: &[&str]) -> bool {
-        words.iter().any(|word| self.skip_all(&[word]))
+        let mut ahead = self.clone();
+        let found = ahead.next().is_some_and(|token| {
+            (words.iter()).any(|word| token.eq_ignore_ascii_case(word.as_bytes()))
+        });
+        if found {
+            *self = ahead;
+        }
+        found
     }
 
     /// Steps to just after the first place where these words follow each other.

@@ -63,6 +63,30 @@ fn statements(sql: &[u8]) -> impl Iterator<Item = Tokens<'_>> {
     Tokens::new(sql, Dialect::Postgres).statements()
 }
 
+/// Whether a `CREATE` or a `SELECT .. INTO` has words like `TEMP TABLE` or `TABLE pg_temp.name`.
+fn makes_temporary_object(mut statement: Tokens<'_>) -> bool {
+    let makes_object = statement.skip_any(&["create"])
+        || statement.skip_any(&["select"])
+            && mentions(&statement, "into")
+            && statement.seek(&["into"]);
+    if !makes_object {
+        return false;
+    }
+    statement.skip_all(&["or", "replace"]);
+    statement.skip_any(&["global", "local"]);
+    if statement.skip_any(&["temp", "temporary"]) {
+        return true;
+    }
+    statement.skip_any(&["table", "view", "sequence", "function", "procedure", "type"]);
+    statement.skip_all(&["if", "not", "exists"]);
+    statement.skip_all(&["pg_temp", "."])
+}
+
+/// A quick test that spares most queries from being split into tokens.
+fn mentions(sql: &Tokens<'_>, text: &str) -> bool {
+    (sql.rest().windows(text.len())).any(|it| it.eq_ignore_ascii_case(text.as_bytes()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,7 +2,7 @@
 
 use pool_sql::Tokens;
 
-use super::{SESSION_LOCKS, statements};
+use super::{SESSION_LOCKS, makes_temporary_object, statements};
 
 /// If `sql` plainly changes the session: what it uses, and what lasts only for a transaction.
 pub(crate) fn session_change(sql: &str) -> Option<(&'static str, &'static str)> {
@@ -13,14 +13,6 @@ fn command(statement: &Tokens<'_>) -> Option<(&'static str, &'static str)> {
     const DIRECT: &str = "a pool that connects to the server itself";
     let starts = |words: &[&str]| statement.clone().skip_all(words);
     let set_for_transaction = ["local", "transaction", "constraints"];
-    let temporary = ["create", "into"].iter().any(|before| {
-        let mut rest = statement.clone();
-        rest.seek(&[before]) && {
-            rest.skip_all(&["or", "replace"]);
-            rest.skip_any(&["global", "local"]);
-            rest.skip_any(&["temp", "temporary"]) && !starts(&["insert"])
-        }
-    });
     let has = |words: &[&str]| statement.clone().seek(words);
     if starts(&["set"]) && !set_for_transaction.iter().any(|it| starts(&["set", it])) {
         Some(("SET", "SET LOCAL in a transaction"))
@@ -32,10 +24,7 @@ fn command(statement: &Tokens<'_>) -> Option<(&'static str, &'static str)> {
         Some(("PREPARE", "a query with parameters"))
     } else if starts(&["declare"]) && has(&["with", "hold", "for"]) {
         Some(("a cursor WITH HOLD", "a plain cursor in a transaction"))
-    } else if temporary
-        && (starts(&["create"]) || starts(&["select"]))
-        && !has(&["on", "commit", "drop"])
-    {
+    } else if makes_temporary_object(statement.clone()) && !has(&["on", "commit", "drop"]) {
         Some(("a temporary object", "ON COMMIT DROP in a transaction"))
     } else {
         None
@@ -88,6 +77,7 @@ mod tests {
             "create temp table t (a int)",
             "create or replace temporary view v as select 1",
             "select 1 into temp t",
+            "create table pg_temp.t (a int)",
             "declare c cursor with hold for select 1",
             "select pg_catalog.pg_advisory_lock (1)",
             "select set_config('a.b', lower($1), FALSE)",

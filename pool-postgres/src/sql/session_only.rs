@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use pool_sql::Tokens;
 
-use super::{SESSION_LOCKS, statements};
+use super::{SESSION_LOCKS, makes_temporary_object, mentions, statements};
 
 /// A kind of session state, and how to keep it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,6 +53,9 @@ pub(crate) fn refusal_on_pool(sql: &str) -> Option<String> {
 /// The change that a statement makes, if that is all that it does.
 fn change(mut statement: Tokens<'_>) -> Option<Change> {
     while statement.skip_any(&["("]) {}
+    if makes_temporary_object(statement.clone()) {
+        return Some(OBJECT);
+    }
     let verb = statement.next()?;
     let is = |word: &str| verb.eq_ignore_ascii_case(word.as_bytes());
     if is("select") || is("values") {
@@ -63,9 +66,6 @@ fn change(mut statement: Tokens<'_>) -> Option<Change> {
         Some(SETTING)
     } else if is("listen") {
         Some(LISTEN)
-    } else if is("create") {
-        statement.skip_all(&["or", "replace"]);
-        names_temporary_object(statement).then_some(OBJECT)
     } else if is("declare") || is("prepare") && !statement.skip_any(&["transaction"]) {
         Some(OBJECT)
     } else {
@@ -73,26 +73,8 @@ fn change(mut statement: Tokens<'_>) -> Option<Change> {
     }
 }
 
-/// Whether the words after `CREATE` or `INTO` are like `TEMP TABLE` or `TABLE pg_temp.name`.
-fn names_temporary_object(mut words: Tokens<'_>) -> bool {
-    words.skip_any(&["global", "local"]);
-    if words.skip_any(&["temp", "temporary"]) {
-        return true;
-    }
-    words.skip_any(&["table", "view", "sequence", "function", "procedure", "type"]);
-    words.skip_all(&["if", "not", "exists"]);
-    words.skip_all(&["pg_temp", "."])
-}
-
-/// A `SELECT` only changes the session if it stores its rows in a temporary table, or if each of
-/// its columns is a call that changes the session.
+/// The change that a `SELECT` makes, if each of its columns is a call that changes the session.
 fn select(mut rest: Tokens<'_>) -> Option<Change> {
-    if mentions(&rest, "into") {
-        let mut table = rest.clone();
-        if table.seek(&["into"]) && names_temporary_object(table) {
-            return Some(OBJECT);
-        }
-    }
     rest.skip_all(&["*", "from"]);
     loop {
         while rest.skip_any(&["(", "not", "select"]) {}
@@ -148,11 +130,6 @@ fn lone_lock(mut rest: Tokens<'_>) -> Option<Change> {
         previous = token;
     }
     lock
-}
-
-/// A quick test that spares most queries from being split into tokens.
-fn mentions(sql: &Tokens<'_>, text: &str) -> bool {
-    (sql.rest().windows(text.len())).any(|it| it.eq_ignore_ascii_case(text.as_bytes()))
 }
 
 fn is_any(token: &[u8], words: &[&str]) -> bool {
