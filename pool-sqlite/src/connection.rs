@@ -149,12 +149,8 @@ impl pool_sql::Session for Connection {
     }
 
     fn send(&self, command: Command) -> impl Future<Output = Result<(), Error>> + Send {
-        let (request, level) = (command.request, command.depth - 1);
-        let work = move |session: &mut Session| match command.step {
-            Step::Begin(modes) => session.begin(level, modes.read_only),
-            Step::Commit => session.commit(level),
-            Step::Rollback => session.roll_back(level),
-        };
+        let request = command.request;
+        let work = move |session: &mut Session| session.obey(command);
         // Only a `Begin` can be given up. The others must run even if no thread can be started.
         let is_begin = matches!(command.step, Step::Begin(_));
         let queued = (!request.blocking || self.has_jobs())
@@ -203,6 +199,7 @@ impl<T> Pending<'_, T> {
         let reply = spin::for_reply(&mut self.reply)
             .await
             .map_err(Error::other)?;
+        self.control.note_read(self.number);
         reply.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }

@@ -57,7 +57,9 @@ struct State {
     permit: Option<Permit>,
     /// The number of the async call under way.
     running: Option<u64>,
-    /// Wakes that call from its wait for the write lock.
+    /// The async calls that wrote in a transaction, and whose results have not been read.
+    unread_writes: Vec<u64>,
+    /// Wakes the running call from its wait for the write lock.
     waker: Option<Waker>,
     /// The wait of the next or the current statement, if it has begun already.
     statement_wait: Option<Wait>,
@@ -87,9 +89,13 @@ pub(crate) fn is_cancelled() -> bool {
 
 pub(crate) fn refuse_if_cancelled() -> Result<(), Error> {
     if is_cancelled() {
-        return Err(failure(ffi::SQLITE_INTERRUPT, "the call was cancelled").into());
+        return Err(cancelled());
     }
     Ok(())
+}
+
+pub(crate) fn cancelled() -> Error {
+    failure(ffi::SQLITE_INTERRUPT, "the call was cancelled").into()
 }
 
 /// SQLite's busy handler, which says whether to try for SQLite's own lock again.
@@ -148,6 +154,22 @@ impl Control {
             drop(state);
             waker.into_iter().for_each(Waker::wake);
         }
+    }
+
+    /// Records that the async call under way, if any, wrote in a transaction.
+    pub fn note_write(&self) {
+        let state = &mut *self.state.lock();
+        state.unread_writes.extend(state.running);
+    }
+
+    /// Records that the caller has the result of the call with this number.
+    pub fn note_read(&self, number: u64) {
+        self.state.lock().unread_writes.retain(|&it| it != number);
+    }
+
+    /// Whether a write's result has gone unread since this was last asked.
+    pub fn take_unread_writes(&self) -> bool {
+        !std::mem::take(&mut self.state.lock().unread_writes).is_empty()
     }
 
     /// Has the next statement continue `wait`, or with `None` start a wait of its own.

@@ -68,6 +68,13 @@ pub(crate) fn set_checked(driver: &Connection, name: &str, value: &str) -> rusql
         ));
     }
     set(driver, name, value)?;
+    if is_cipher && !can_encrypt(driver)? {
+        return refuse(
+            "a pragma asks for encryption, which this build of SQLite does not have; link to \
+             SQLCipher or SQLite3 Multiple Ciphers"
+                .to_owned(),
+        );
+    }
     if is_cipher || COMMANDS.contains(&name) {
         return Ok(());
     }
@@ -99,6 +106,17 @@ pub(crate) fn set_checked(driver: &Connection, name: &str, value: &str) -> rusql
 /// Sets a pragma whose value is known to be valid.
 pub(crate) fn set(driver: &Connection, name: &str, value: &str) -> rusqlite::Result<()> {
     retry_while_busy(|| driver.pragma_update(None, name, value))
+}
+
+/// Whether this is a `foreign_keys` pragma, and if so whether it turns them on.
+pub(crate) fn sets_foreign_keys(name: &str, value: &str) -> Option<bool> {
+    (name.eq_ignore_ascii_case("foreign_keys")).then(|| as_number(name, value).unwrap_or(0) > 0)
+}
+
+/// SQLCipher answers the first of these pragmas, and SQLite3 Multiple Ciphers the second.
+fn can_encrypt(driver: &Connection) -> rusqlite::Result<bool> {
+    let answers = |sql| driver.prepare(sql)?.exists(());
+    Ok(answers("PRAGMA cipher_version")? || answers("PRAGMA cipher")?)
 }
 
 fn is_known(driver: &Connection, name: &str) -> rusqlite::Result<bool> {

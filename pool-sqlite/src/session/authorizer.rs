@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use rusqlite::ffi;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
@@ -22,6 +23,8 @@ struct Flags {
     setting: AtomicBool,
     /// The latest statement was denied because it names a file.
     denied_file: AtomicBool,
+    /// What the latest statement asked `foreign_keys` to be.
+    foreign_keys: Mutex<Option<bool>>,
 }
 
 impl Authorizer {
@@ -32,6 +35,13 @@ impl Authorizer {
             if in_memory && may_open_a_file(&context.action) {
                 flags.denied_file.store(true, Relaxed);
                 return Authorization::Deny;
+            }
+            if let AuthAction::Pragma {
+                pragma_name,
+                pragma_value: Some(value),
+            } = context.action
+            {
+                *flags.foreign_keys.lock() = pragma::sets_foreign_keys(pragma_name, value);
             }
             flags.changed.fetch_or(is_change(&context), Relaxed);
             flags.setting.fetch_or(is_setting(&context), Relaxed);
@@ -57,6 +67,12 @@ impl Authorizer {
     /// Ask this before the statement runs, because `VACUUM` compiles an `ATTACH` of its own.
     pub fn saw_setting(&self) -> bool {
         self.0.setting.load(Relaxed)
+    }
+
+    /// What the latest statement asked `foreign_keys` to be, if it is that pragma.
+    pub fn foreign_keys(&self) -> Option<bool> {
+        self.saw_setting()
+            .then(|| self.0.foreign_keys.lock().take())?
     }
 
     pub fn denied_file(&self) -> bool {

@@ -15,8 +15,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_FKEY;
 use rusqlite::fallible_iterator::FallibleIterator;
-use rusqlite::{Batch, CachedStatement, Params, Row, Rows, Statement, ToSql, TransactionState};
+use rusqlite::{
+    Batch, CachedStatement, Params, Row, Rows, Statement, ToSql, TransactionState, ffi,
+};
 
 use self::authorizer::Authorizer;
 use self::baseline::Fingerprint;
@@ -27,9 +30,13 @@ use self::wal::Wal;
 pub(crate) use self::wal::{Checkpoints, WAL_SIZE_LIMIT};
 use crate::connector::Database;
 use crate::control::{self, Call, Control};
+use crate::error::failure;
 use crate::{Error, Sqlite};
 
 const CACHED_STATEMENTS: usize = 128;
+
+const FOREIGN_KEYS_IGNORED: &str = "SQLite ignores `PRAGMA foreign_keys` in a transaction; run it on \
+    a loan, before the transaction begins";
 
 /// How many of SQLite's instructions run between two checks for a cancel.
 const CANCEL_CHECK_INTERVAL: i32 = 1000;
@@ -172,7 +179,7 @@ impl Session {
         params: P,
         map: F,
     ) -> rusqlite::Result<T> {
-        self.prepare(sql)?.query_row(params, map)
+        first_row(&mut self.prepare(sql)?, params, map)?.ok_or(rusqlite::Error::QueryReturnedNoRows)
     }
 
     /// The driver's [`execute_batch`](rusqlite::Connection::execute_batch).
@@ -181,7 +188,8 @@ impl Session {
         self.authorizer.start_statement();
         while let Some(mut statement) = batch.next()? {
             self.record(&statement);
-            statement.raw_query().next()?;
+            first_row(&mut statement, (), |_| Ok(()))?;
+            self.check_foreign_keys()?;
             self.authorizer.start_statement();
         }
         Ok(())
@@ -196,6 +204,7 @@ impl Session {
     ) -> rusqlite::Result<()> {
         self.authorizer.start_statement();
         self.driver.pragma_update(schema, name, value)?;
+        self.check_foreign_keys()?;
         let usage = &self.usage;
         (if self.authorizer.saw_setting() {
             &usage.setting
@@ -263,10 +272,16 @@ impl Session {
         let wrote = self.usage.wrote.get() || self.driver.total_changes() != changes;
         self.usage.wrote.set(wrote || wrote_earlier);
         // A transaction must not be committed with only a part of a cancelled call's writes.
-        if is_cancelled && self.depth > 0 && wrote {
-            self.abort();
+        match (self.depth > 0 && wrote, is_cancelled) {
+            (true, true) => self.abort(),
+            (true, false) => self.control.note_write(),
+            (false, _) => {}
         }
         self.release_write_lock_if_done();
+        // If a statement is dropped before its last row, the driver ignores the failure of its commit.
+        if is_cancelled && self.outcome.take_stopped_commit() {
+            return result.and(Err(control::cancelled()));
+        }
         result
     }
 
@@ -325,7 +340,23 @@ impl Session {
         }
         self.control.set_wait(None);
         self.release_write_lock_if_done();
-        result
+        let output = result?;
+        (self.check_foreign_keys()).map_err(|_| Error::refused(FOREIGN_KEYS_IGNORED))?;
+        Ok(output)
+    }
+
+    /// Fails if the latest statement was a `foreign_keys` pragma that SQLite ignored. A script that
+    /// went on to rebuild a table would delete the rows that refer to it.
+    fn check_foreign_keys(&self) -> rusqlite::Result<()> {
+        match self.authorizer.foreign_keys() {
+            Some(asked)
+                if self.is_in_transaction()
+                    && asked != self.driver.db_config(SQLITE_DBCONFIG_ENABLE_FKEY)? =>
+            {
+                Err(failure(ffi::SQLITE_ERROR, FOREIGN_KEYS_IGNORED))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn prepare_to_write(&self) -> Result<(), Error> {
@@ -398,6 +429,21 @@ impl fmt::Debug for Session {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Session").field(&self.driver).finish()
     }
+}
+
+/// Runs a statement up to its first row. One that writes is run to its end, as that is when SQLite
+/// commits it and reports a failure.
+fn first_row<T>(
+    statement: &mut Statement<'_>,
+    params: impl Params,
+    map: impl FnOnce(&Row<'_>) -> rusqlite::Result<T>,
+) -> rusqlite::Result<Option<T>> {
+    let (writes, mut rows) = (!statement.readonly(), statement.query(params)?);
+    let first = rows.next()?.map(map).transpose();
+    if writes {
+        drain(rows)?;
+    }
+    first
 }
 
 fn drain(mut rows: Rows<'_>) -> rusqlite::Result<()> {

@@ -28,6 +28,8 @@ struct State {
     /// Whether one of our transactions is under way.
     is_watching: bool,
     ending: Option<Ending>,
+    /// Whether the commit hook has refused a commit of a cancelled call.
+    stopped_commit: bool,
 }
 
 impl State {
@@ -46,7 +48,9 @@ impl Outcome {
         let commit_hook = Arc::downgrade(&is_installed);
         driver.commit_hook(Some(move || {
             let (_owned, mut state) = (&is_installed, on_commit.lock());
-            let veto = control::is_cancelled() || state.ending.is_some();
+            let is_cancelled = control::is_cancelled();
+            let veto = is_cancelled || state.ending.is_some();
+            state.stopped_commit |= is_cancelled;
             state.end(if veto {
                 Ending::RolledBack
             } else {
@@ -64,11 +68,13 @@ impl Outcome {
 
     /// Marks the start or the end of one of our transactions.
     pub fn watch(&self, is_watching: bool) {
-        let ending = None;
-        *self.state.lock() = State {
-            is_watching,
-            ending,
-        };
+        let mut state = self.state.lock();
+        (state.is_watching, state.ending) = (is_watching, None);
+    }
+
+    /// Whether a cancel has stopped a commit since this was last asked.
+    pub fn take_stopped_commit(&self) -> bool {
+        std::mem::take(&mut self.state.lock().stopped_commit)
     }
 
     pub fn ending(&self) -> Option<Ending> {

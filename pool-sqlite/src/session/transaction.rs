@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use pool_sql::Status;
+use pool_sql::{Command, Status, Step};
 
 use super::Session;
 use super::outcome::Ending;
@@ -33,8 +33,23 @@ impl Session {
         Ok(())
     }
 
+    /// Carries out a command of a [`Transaction`](crate::Transaction).
+    pub(crate) fn obey(&mut self, command: Command) -> Result<(), Error> {
+        // No earlier call is still awaited. So this one was dropped too late for a cancel to reach it.
+        let has_dropped_write = self.control.take_unread_writes();
+        if has_dropped_write && command.step != Step::Rollback {
+            self.abort();
+        }
+        let level = command.depth - 1;
+        match command.step {
+            Step::Begin(modes) => self.begin(level, modes.read_only),
+            Step::Commit => self.commit(level),
+            Step::Rollback => self.roll_back(level),
+        }
+    }
+
     /// A savepoint ignores `read_only`, and can write if its transaction can.
-    pub(crate) fn begin(&mut self, level: usize, read_only: bool) -> Result<(), Error> {
+    fn begin(&mut self, level: usize, read_only: bool) -> Result<(), Error> {
         if self.depth != level {
             return Err(Error::refused(
                 "a transaction is already open on this connection; use `savepoint`",
@@ -56,7 +71,7 @@ impl Session {
     }
 
     /// If the commit fails, the transaction is rolled back.
-    pub(crate) fn commit(&mut self, level: usize) -> Result<(), Error> {
+    fn commit(&mut self, level: usize) -> Result<(), Error> {
         // A savepoint that is still open was leaked, and must not be kept.
         self.undo(level + 1)?;
         let committed = self.command(if level == 0 {
@@ -72,7 +87,7 @@ impl Session {
     }
 
     /// Fails if the transaction had ended before, unless that has the same result as a rollback.
-    pub(crate) fn roll_back(&mut self, level: usize) -> Result<(), Error> {
+    fn roll_back(&mut self, level: usize) -> Result<(), Error> {
         let status = if self.depth > level {
             self.status()
         } else {
@@ -122,6 +137,7 @@ impl Session {
         self.depth = depth;
         if depth == 0 {
             self.outcome.watch(false);
+            self.control.take_unread_writes();
         }
     }
 

@@ -230,3 +230,26 @@ async fn a_transaction_does_not_commit_half_of_a_cancelled_call() -> Result<(), 
     assert_eq!(items(&db), [0; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_write_whose_result_was_never_read_is_not_committed() -> Result<(), Error> {
+    const INSERT: &str = "insert into items values (1) returning n";
+    let file = File::new();
+    let db = file.pool(1);
+    for is_closure in [true, false] {
+        let tx = db.begin().await?;
+        let (go, gone) = mpsc::channel::<()>();
+        let wait = move || _ = gone.recv();
+        let mut call = match is_closure {
+            true => tx.run(move |conn| conn.batch_execute(INSERT).map(|()| wait())),
+            false => tx.query_one(INSERT, (), move |_| Ok(()).map(|()| wait())),
+        };
+        assert!(poll_once(&mut call).await.is_none());
+        drop(go);
+        assert_eq!(items(&tx), [1]);
+        drop(call);
+        assert_eq!(tx.commit().await.unwrap_err().kind(), ErrorKind::RolledBack);
+        assert_eq!(items(&db), [0; 0]);
+    }
+    Ok(())
+}

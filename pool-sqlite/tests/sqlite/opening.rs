@@ -305,3 +305,17 @@ fn a_url_is_read_by_serde() {
     assert!(format!("{sqlite:?}").contains("ReadOnly"));
     serde_json::from_str::<Sqlite>(r#""mysql://db/app""#).unwrap_err();
 }
+
+#[test]
+fn a_key_is_refused_by_a_build_that_cannot_encrypt() {
+    for name in ["key", "hexkey", "cipher_page_size"] {
+        let file = File::new();
+        let db = Db::builder(file.sqlite().pragma(name, "hunter2"));
+        let error = db.build().unwrap().warm_up_blocking().expect_err(name);
+        let error = pool_core::adapter::Chain(&error).to_string();
+        assert!(
+            error.contains("encryption") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+}

@@ -70,3 +70,17 @@ async fn a_writer_that_waits_for_its_scope_holds_up_no_other_writer() -> Result<
     assert_eq!(items(&db), [1, 2]);
     Ok(())
 }
+
+#[test]
+fn a_write_that_a_timeout_kept_from_committing_is_no_success() {
+    let file = File::new();
+    let db = file.pool(1);
+    drop(db.pinjam().unwrap());
+    let result = db.scope().timeout(BRIEF).blocking().run(|conn| {
+        std::thread::sleep(BRIEF);
+        let mut insert = conn.prepare("insert into items values (1) returning n")?;
+        Ok(insert.query_row((), |_| Ok(()))?)
+    });
+    assert_eq!(result.unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(items(&db), [0; 0]);
+}

@@ -314,3 +314,50 @@ fn transactions_and_calls_work_in_a_thread_local_destructor() {
     thread.join().unwrap();
     assert_eq!(items(&db), [2]);
 }
+
+#[test]
+fn a_write_that_returns_rows_reports_a_commit_that_failed() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    let child = "create table child (n references items (n) deferrable initially deferred)";
+    db.blocking().batch_execute(child)?;
+    db.blocking().run(|conn| {
+        let orphan = "insert into child values (1) returning n";
+        let first = conn.query_row(orphan, (), |_| Ok(()));
+        for result in [first, conn.execute_batch(orphan)] {
+            let code = result.unwrap_err().sqlite_error_code();
+            assert_eq!(code, Some(ErrorCode::ConstraintViolation));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn foreign_keys_cannot_seem_to_be_turned_off_in_a_transaction() -> Result<(), Error> {
+    let file = File::new();
+    let db = file.pool(1);
+    db.blocking().batch_execute(
+        "create table child (n references items (n) on delete cascade);
+         insert into items values (1); insert into child values (1)",
+    )?;
+    let rebuild = "PRAGMA Foreign_Keys = OFF; create table new (n integer unique);
+        insert into new select n from items; drop table items; alter table new rename to items";
+    let error = db.blocking().transact(|tx| tx.batch_execute(rebuild));
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::Refused);
+    let error = db
+        .blocking()
+        .batch_execute(&format!("begin; {rebuild}; commit"));
+    assert_eq!(error.unwrap_err().kind(), ErrorKind::Refused);
+    db.blocking().run(|conn| {
+        let tx = conn.transaction()?;
+        tx.execute_batch(rebuild).unwrap_err();
+        tx.pragma_update(None, "foreign_keys", false).unwrap_err();
+        tx.batch_execute("pragma foreign_keys = on")
+    })?;
+
+    let conn = db.pinjam()?;
+    conn.blocking().batch_execute("pragma foreign_keys = off")?;
+    conn.blocking().transact(|tx| tx.batch_execute(rebuild))?;
+    assert_eq!(number(&conn, "select count(*) from child"), 1);
+    Ok(())
+}
