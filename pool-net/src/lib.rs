@@ -19,3 +19,4 @@ pub use error::{Error, Failures, LoginError, is_tls_refusal};
 pub use hosts::{Deadline, Hosts, Search};
 pub use socket::{Address, Endpoint, Host, RawSocket, Socket, Stream, TcpOptions};
 pub use tls::{Pem, TlsFile, TlsSettings};
+pub use user_timeout::SMALL_WRITE;

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use crate::RawSocket;
 
 /// Any peer's receive buffer is taken to have room for this much.
-const SMALL_WRITE: usize = 32 * 1024;
+pub const SMALL_WRITE: usize = 32 * 1024;
 
 /// Does nothing on systems that lack the option.
 pub(crate) fn set_user_timeout(stream: &TcpStream, timeout: Option<Duration>) -> io::Result<()> {

@@ -64,7 +64,11 @@ impl MySql {
             collation: None,
             time_zone: None,
             tls: tls::Tls::default(),
-            tcp: TcpOptions::default(),
+            // The server reads a whole request before it runs it, so a write never waits for a lock.
+            tcp: TcpOptions {
+                user_timeout_is_strict: true,
+                ..TcpOptions::default()
+            },
             allows_cleartext: false,
             counts_found_rows: false,
             max_packet: None,

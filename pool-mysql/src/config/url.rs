@@ -55,6 +55,17 @@ impl FromStr for MySql {
                  %40 and `#` as %23",
             ));
         }
+        // Otherwise a password could become part of a name, which `Debug` and errors show.
+        let hides_option = |pair: &str| {
+            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+            value.contains('=') && fold(key.trim()) != "password"
+        };
+        if path.contains('=') || query.split('&').any(hides_option) {
+            return Err(invalid(
+                "has a misplaced option: options follow `?` and are separated by `&`, and `=` \
+                 inside a name or a value is written %3D",
+            ));
+        }
 
         let mut mysql = Self::new();
         mysql.hosts = (hosts.split(',').map(parse_address)).collect::<Result<_, _>>()?;
@@ -331,6 +342,9 @@ mod tests {
             ("mysql://h?ssl=Amazon RDS", "use `ssl-mode`"),
             ("mysql://h?tcp_keepalive=soon", "whole number"),
             ("mysql://u:12/34@replica", "ambiguous"),
+            ("jdbc:mysql://h/d;user=u;password=p", "misplaced"),
+            ("mysql://h/d&user=u&password=p", "misplaced"),
+            ("mysql://h/d?user=u;password=p", "misplaced"),
             ("mysql://h?pool_max=5", "set `max_size`"),
             ("mysql://h?connect_timeout=5", "`#[pool(..)]`"),
             ("mysql://h?stmt_cache_size=0", "at least 1"),

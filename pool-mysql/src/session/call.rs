@@ -5,6 +5,7 @@
 
 use mysql_common::row::Row;
 use mysql_common::value::Value;
+use pool_net::SMALL_WRITE;
 use pool_sql::{Error, ErrorKind};
 
 use super::statements::Prediction;
@@ -73,7 +74,10 @@ impl Session {
             return self.execute(cached, values, ends_loan).await;
         }
         // SQL that empties the cache must be in the cache by then, so it waits for its `PREPARE`.
+        // So do large values: they would go unread while the `PREPARE` waits for a lock, and the
+        // system would take the server for lost.
         let prediction = (self.statements.predict())
+            .filter(|_| values.iter().map(Value::bin_len).sum::<u64>() <= SMALL_WRITE as u64)
             .filter(|_| self.client.protocol.pipelines && !self.outline.affects_parsing)
             .filter(|_| self.pool.parameter_counts.get(sql) == Some(values.len()));
         if let Some(evicted) = self.statements.on_prepare(sql) {

@@ -163,3 +163,17 @@ async fn a_connection_is_not_lent_until_its_reset_is_confirmed() {
     drop(conn);
     assert_ne!(session_id(&db.acquire().await.unwrap()).await, id);
 }
+
+#[tokio::test]
+async fn a_large_value_is_not_sent_behind_a_prepare_that_could_wait() {
+    let fixture = Fixture::new();
+    let (db, trips) = counted(&fixture, true);
+    db.warm_up().await.unwrap();
+    trips();
+    for (length, expected) in [(1, 2), (1, 1), (40_000, 2)] {
+        let value = (vec![0_u8; length],);
+        let found: usize = db.query_one("SELECT LENGTH(?)", value).await.unwrap();
+        rest(&db).await;
+        assert_eq!((found, trips()), (length, expected));
+    }
+}

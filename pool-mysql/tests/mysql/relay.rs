@@ -63,7 +63,7 @@ fn pump(
     edit: &impl Fn(Packet) -> Action,
 ) -> std::io::Result<()> {
     to.set_nodelay(true)?;
-    let (mut unread, mut buffer) = (Vec::new(), [0; 16 * 1024]);
+    let (mut unread, mut buffer) = (Vec::new(), [0; 64 * 1024]);
     while let count @ 1.. = from.read(&mut buffer)? {
         unread.extend(&buffer[..count]);
         let mut is_pipelined = false;
