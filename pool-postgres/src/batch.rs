@@ -14,7 +14,7 @@ use pool_core::block_on;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Row, RowStream, Statement};
 
-use crate::sql::{self, Class, Outline};
+use crate::sql::{Class, Outline};
 use crate::statement::DriverResult;
 use crate::tap::Marker;
 use crate::{Blocking, Connection, Error, ErrorKind, Held, Params, Query, Target, Transaction};
@@ -127,10 +127,12 @@ impl<'a> Batch<'a> {
         } else {
             Marker::ExplicitChain
         };
-        let batch = &self;
+        // The line break ends a comment that a statement may end with.
+        let (batch, texts) = (&self, self.each().map(|(sql, _)| sql));
+        let sql = texts.collect::<Vec<_>>().join("\n; ");
         self.target
             .writing()
-            .run("", |held| batch.run_on(held, chain))
+            .run(&sql, |held| batch.run_on(held, chain))
             .await
     }
 
@@ -146,12 +148,6 @@ impl<'a> Batch<'a> {
         for (index, (sql, _)) in self.each().enumerate() {
             held.check_pooled(sql)
                 .map_err(|error| error.in_statement(index))?;
-        }
-        if held.is_loan() && held.pool.resets {
-            let refusals = self.each().map(|(sql, _)| sql::refusal_on_pool(sql));
-            if let Some(mut texts) = refusals.collect::<Option<Vec<_>>>() {
-                return Err(Error::new(ErrorKind::Refused, texts.swap_remove(0)));
-            }
         }
         let call = held.begin_call("")?;
         let cached = self

@@ -26,10 +26,9 @@ pub(super) fn text(sql: &str, dialect: Dialect) -> String {
         starts_statement = token == b";";
         in_value &= !starts_statement;
         let is_hidden = in_value || is_literal(token, dialect);
-        // Whether a backslash escapes a quote depends on the session, so what follows one may be
-        // inside the literal.
-        let is_ambiguous = (token.windows(2)).any(|pair| matches!(pair, [b'\\', b'\'' | b'"']));
-        if is_ambiguous || shown.len() + if is_hidden { 1 } else { token.len() } > LONGEST_TEXT {
+        if is_ambiguous(token)
+            || shown.len() + if is_hidden { 1 } else { token.len() } > LONGEST_TEXT
+        {
             return shown + "...";
         }
         if !is_hidden {
@@ -41,6 +40,12 @@ pub(super) fn text(sql: &str, dialect: Dialect) -> String {
         }
         in_value |= is_setting && is_any(token, &["=", "to", "("]);
     }
+}
+
+/// Whether a backslash escapes a quote depends on the session, so what follows a token that has one
+/// may be inside a literal.
+fn is_ambiguous(token: &[u8]) -> bool {
+    (token.windows(2)).any(|pair| matches!(pair, [b'\\', b'\'' | b'"']))
 }
 
 fn is_literal(token: &[u8], dialect: Dialect) -> bool {
@@ -72,7 +77,7 @@ fn table_after(keyword: &str, mut tokens: Tokens<'_>) -> Option<String> {
         match tokens.next()? {
             b"(" => parentheses += 1,
             b")" => parentheses -= 1,
-            [b';'] | [.., b'\\', b'\'' | b'"'] => break,
+            token if token == b";" || is_ambiguous(token) => break,
             token if parentheses == 0 && is_any(token, &[keyword]) => return table_name(tokens),
             _ => {}
         }
@@ -163,5 +168,7 @@ mod tests {
         ] {
             assert_eq!(summary(sql, Postgres).as_deref(), expected);
         }
+        let ambiguous = r"select 'C:\', 'a note from x'";
+        assert_eq!(summary(ambiguous, MySql).as_deref(), Some("SELECT"));
     }
 }

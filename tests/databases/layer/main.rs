@@ -73,6 +73,16 @@ mod postgres {
     server_transaction_tests!(PostgresServer);
 
     #[tokio::test(flavor = "multi_thread")]
+    async fn the_span_of_a_batch_has_its_statements() {
+        let (db, recorder) = observed("batch", builder()).await;
+        let batch = db.batch().add("DELETE FROM items -- all", &[]);
+        batch.add("SELECT 'hunter2'", &[]).run().await.unwrap();
+        let span = recorder.last_span();
+        assert_eq!(span["otel.name"], "DELETE items");
+        assert_eq!(span["db.query.text"], "DELETE FROM items ; SELECT ?");
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
     async fn a_conflict_at_the_commit_is_retried() {
         let db = pool(builder()).await;
         let attempts = std::sync::atomic::AtomicUsize::new(0);
