@@ -19,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use crate::dial::Canceller;
 use crate::driver::Driver;
 use crate::error::Cause;
-use crate::tap::{Activity, CloseCause};
+use crate::tap::{Activity, CloseCause, Marker};
 use crate::{Connection, Error, ErrorKind};
 
 /// How long abandoned work may take to end by itself. A cancel request costs the server a process.
@@ -148,6 +148,9 @@ impl<D: Driver> Connection<D> {
     pub(crate) async fn abort_work(&self) -> Result<(), Error> {
         if !self.borrower.has_no_pending_requests() {
             self.cancel_all().await?;
+        }
+        if self.link.tap.lock().leave_read_mode() {
+            self.mark(Marker::Wake);
         }
         if self.in_transaction() {
             D::run(self, "ROLLBACK").await?;

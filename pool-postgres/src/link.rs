@@ -131,7 +131,8 @@ impl AsyncRead for TappedSocket {
                     this.received = BytesMut::from(&this.received[..]);
                 }
             }
-            if !tap.to_driver.is_empty() || tap.session.close_cause.is_some() {
+            tap.is_driver_behind = !tap.to_driver.is_empty();
+            if tap.is_driver_behind || tap.session.close_cause.is_some() {
                 let length = tap.to_driver.len().min(out.remaining());
                 out.put_slice(&tap.to_driver[..length]);
                 tap.to_driver.advance(length);

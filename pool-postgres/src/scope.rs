@@ -20,7 +20,8 @@ const MAX_LENGTH: usize = 1024 * 1024;
 /// ```
 ///
 /// The values are sent as parameters, with the loan's first statement, and end with the loan. A
-/// value replaces the one of the same name in an outer scope.
+/// value replaces the one of the same name in an outer scope. With sqlx and diesel they are sent
+/// earlier, in the text of a statement of their own.
 ///
 /// # Errors
 ///

@@ -123,7 +123,8 @@ impl Connection {
 
     /// Rolls back in place of a commit or rollback whose future was dropped before it sent anything.
     fn roll_back_unsent(&self, mut command: Command) {
-        if matches!(command.step, Step::Commit | Step::Rollback) {
+        // A commit that failed has ended its transaction, and the server would warn of a rollback.
+        if matches!(command.step, Step::Commit | Step::Rollback) && self.in_transaction() {
             command.step = Step::Rollback;
             // Calling `client` records that a request was made which nobody waits for.
             self.client();

@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use pinjam::postgres::{Postgres, Query};
+use pinjam::postgres::{PoolExt, Postgres, Query};
 use testkit::postgres::PostgresServer;
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -61,7 +61,15 @@ fn record_lines() {
 async fn a_notice_is_logged_at_its_own_severity() {
     record_lines();
     let server: Postgres = PostgresServer::shared().url().parse().unwrap();
-    let db = pinjam::Pool::builder(server).build().unwrap();
+    let db = pinjam::Pool::builder(server).max_size(1).build().unwrap();
+
+    // The pool's own statements raise none, even after a commit that failed.
+    let tx = db.begin().await.unwrap();
+    let duplicate =
+        "create temp table t (a int unique initially deferred); insert into t values (1), (1)";
+    tx.batch_execute(duplicate).await.unwrap();
+    tx.commit().await.unwrap_err();
+
     let raise = r"do $$ begin set local client_min_messages = debug1;
         raise debug 'a'; raise notice e'b\nc'; raise warning 'd' using detail = 'a row'; end $$";
     db.batch_execute(raise).await.unwrap();

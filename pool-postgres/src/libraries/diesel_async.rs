@@ -114,6 +114,8 @@ impl Connection {
         *self.transaction_state() = Default::default();
         let open = self.0.client.calls.open.swap(0, Relaxed);
         *self.0.borrower.open_calls.get_mut() = if is_watched { open } else { 1 };
+        // diesel's streams can outlive the loan, and an unread one holds up every later reply.
+        *self.0.borrower.has_unwatched_requests.get_mut() = self.0.link.tap.lock().is_driver_behind;
         &mut self.0
     }
 

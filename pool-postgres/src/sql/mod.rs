@@ -27,6 +27,8 @@ pub(crate) enum Purpose {
     Other,
     /// Its only statement is a COPY.
     Copy,
+    /// Its only statement changes rows, as an `UPDATE` does.
+    Write,
     /// It only rolls back.
     Rollback,
     /// Its first statement commits.
@@ -46,6 +48,7 @@ impl Purpose {
                 (true, _) => return Self::CommitsLater,
                 (_, 0) if statement.skip_any(&["rollback", "abort"]) => Self::Rollback,
                 (_, 0) if statement.skip_any(&["copy"]) => Self::Copy,
+                (_, 0) if changes_rows(statement.clone()) => Self::Write,
                 _ if statement.skip_any(&["release"]) => purpose,
                 _ => Self::Other,
             };
@@ -61,6 +64,19 @@ impl Purpose {
 /// Each statement that is not empty.
 fn statements(sql: &[u8]) -> impl Iterator<Item = Tokens<'_>> {
     Tokens::new(sql, Dialect::Postgres).statements()
+}
+
+fn changes_rows(mut statement: Tokens<'_>) -> bool {
+    const VERBS: [&str; 4] = ["insert", "update", "delete", "merge"];
+    if !statement.skip_any(&["with"]) {
+        return statement.skip_any(&VERBS);
+    }
+    while let Some(token) = statement.next() {
+        if matches!(token, b"(" | b")") && statement.skip_any(&VERBS) {
+            return true;
+        }
+    }
+    false
 }
 
 /// Whether a `CREATE` or a `SELECT .. INTO` has words like `TEMP TABLE` or `TABLE pg_temp.name`.
@@ -115,6 +131,15 @@ mod tests {
             ("ROLLBACK TO a; RELEASE a", Purpose::Rollback),
             ("rollback; select pg_sleep(9)", Purpose::Other),
             ("Copy t from stdin;", Purpose::Copy),
+            ("Update t set a = 1 returning a", Purpose::Write),
+            (
+                "with d as (delete from t returning a) table d",
+                Purpose::Write,
+            ),
+            (
+                "with s as (table t) select from s for update",
+                Purpose::Other,
+            ),
             ("", Purpose::Other),
         ] {
             assert_eq!(Purpose::of(sql.as_bytes()), purpose, "{sql}");

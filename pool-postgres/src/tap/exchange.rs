@@ -101,7 +101,16 @@ impl Tap {
             && !replace(&mut self.loan.is_scope_applied, true);
         let needs_reset = take(&mut self.holds_reset) || needs_reset;
         if needs_reset || needs_scope {
+            // Shared reads lie beyond the fence's Sync. Each starts with the statement that is
+            // closed here, so it fails unless the server gets as far as preparing that again.
+            let guards_reads = self.loan.only_reads;
+            if guards_reads {
+                self.run(Task::Close, |script| &script.close_begin_read);
+            }
             self.write_reset(Task::Reset { is_alone: false }, needs_reset, needs_scope);
+            if guards_reads {
+                self.run(Task::Prepare, |script| &script.prepare_begin_read);
+            }
         }
 
         if self.loan.only_reads {

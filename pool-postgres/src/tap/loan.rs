@@ -41,6 +41,15 @@ impl Tap {
         self.loan.only_reads = true;
     }
 
+    /// Ends that mode, and rolls back the last read. Returns true if there is now something to write.
+    pub fn leave_read_mode(&mut self) -> bool {
+        let has_open_read = take(&mut self.loan.only_reads) && self.is_read_open;
+        if has_open_read {
+            self.end_read_alone();
+        }
+        has_open_read
+    }
+
     /// How many of the loan's [`Begin`](super::Marker::Begin) markers have taken effect.
     pub fn deferred_begins_run(&self) -> usize {
         self.loan.deferred_begins_run

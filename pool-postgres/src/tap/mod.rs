@@ -116,6 +116,9 @@ pub(crate) struct Tap {
     is_skipping: bool,
     /// Whether `withheld` is an error.
     withholds_error: bool,
+    /// Whether the driver has been given bytes, and has not yet asked for more. It stays that way
+    /// while a stream of rows goes unread.
+    pub is_driver_behind: bool,
     /// Whether the tap gave an answer of its own since the driver last had a chance to read.
     has_answered: bool,
 
@@ -352,7 +355,7 @@ impl Tap {
             .enumerate()
             .map(|(index, flight)| match flight {
                 Flight::Request(request) if request.has_failed => Activity::Quiet,
-                Flight::Request(request) if request.purpose.commits() => Activity::Committing,
+                Flight::Request(request) if request.is_committing() => Activity::Committing,
                 Flight::Request(request)
                     if request.works && request.purpose != Purpose::Rollback =>
                 {

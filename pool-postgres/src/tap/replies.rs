@@ -37,12 +37,13 @@ impl Tap {
     /// Passes on a run of rows in one piece, and gives what follows it.
     #[inline]
     fn pass_rows<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        if !matches!(self.in_flight.front(), Some(Flight::Request(_))) || !self.withheld.is_empty()
-        {
-            return bytes;
-        }
+        let request = match self.in_flight.front_mut() {
+            Some(Flight::Request(request)) if self.withheld.is_empty() => request,
+            _ => return bytes,
+        };
         let rows = Message::all(bytes).take_while(|it| it.tag() == backend::DATA_ROW_TAG);
         let (rows, rest) = bytes.split_at(rows.map(|it| it.0.len()).sum());
+        request.has_rows |= !rows.is_empty();
         self.to_driver.extend_from_slice(rows);
         rest
     }

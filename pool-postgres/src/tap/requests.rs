@@ -120,7 +120,7 @@ impl Tap {
 
     /// Whether a new exchange has to wait for replies.
     fn must_wait(&self) -> bool {
-        // A read has no effect, and if a fence before it fails, its result is never passed on.
+        // If a fence fails, the reads behind it fail too, and no result of theirs is passed on.
         let is_fenced = self.fences > 0 && !(self.loan.only_reads && self.is_read_open);
         let needs_status = self.is_transaction_pooled || self.exchange.wants_transaction;
         let latest = self.in_flight.iter().rev().find_map(|flight| match flight {

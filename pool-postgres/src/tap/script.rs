@@ -41,6 +41,9 @@ pub(super) struct Script {
     pub audit: Sequence,
     pub login_values: Sequence,
     pub begin_read: Sequence,
+    /// These two are empty if the statement has no name.
+    pub close_begin_read: Sequence,
+    pub prepare_begin_read: Sequence,
     pub end_read: Sequence,
     /// Clears what the rollback of a read does not.
     pub after_read: Sequence,
@@ -72,17 +75,20 @@ impl Script {
             if uses_names {
                 statement.name = format!("pinjam{}", prepare.statements);
                 // A pooler in session mode may give us a session that has the name already.
-                frontend::close(b'S', &statement.name, &mut prepare.bytes).expect(VALID);
-                frontend::parse(&statement.name, sql, [], &mut prepare.bytes).expect(VALID);
+                prepare.bytes.extend(statement.close().bytes);
+                prepare.bytes.extend(statement.prepare().bytes);
                 prepare.statements += 1;
             }
             statement
         };
+        let begin_read = declare("BEGIN READ ONLY");
         let mut script = Self {
             begin: declare(reset::BEGIN).sequence(),
             simple_begin: simple_query(&[reset::BEGIN.to_owned()]),
             plain_begin: declare("BEGIN").sequence(),
-            begin_read: declare("BEGIN READ ONLY").sequence(),
+            begin_read: begin_read.sequence(),
+            close_begin_read: begin_read.close(),
+            prepare_begin_read: begin_read.prepare(),
             discard_plans: Statement::unnamed("DISCARD PLANS").sequence(),
             commit: declare("COMMIT").sequence(),
             // This has no name, so that it works even if the borrower has dropped our statements.
@@ -160,6 +166,23 @@ impl Statement {
             name: String::new(),
             sql: sql.to_owned(),
         }
+    }
+
+    fn close(&self) -> Sequence {
+        self.if_named(|out| frontend::close(b'S', &self.name, out))
+    }
+
+    fn prepare(&self) -> Sequence {
+        self.if_named(|out| frontend::parse(&self.name, &self.sql, [], out))
+    }
+
+    fn if_named(&self, write: impl FnOnce(&mut BytesMut) -> std::io::Result<()>) -> Sequence {
+        let mut sequence = Sequence::default();
+        if !self.name.is_empty() {
+            write(&mut sequence.bytes).expect(VALID);
+            sequence.statements = 1;
+        }
+        sequence
     }
 
     fn sequence(&self) -> Sequence {

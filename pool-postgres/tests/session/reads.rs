@@ -465,3 +465,41 @@ async fn random_reads_among_writers_get_their_own_replies_and_see_no_state() {
         try_join_all(callers).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_reset_hook_runs_outside_the_reads_transaction() {
+    let database = Database::with_table();
+    let bouncer = PgBouncer::start(PostgresServer::shared(), &[]);
+    for port in [PostgresServer::shared().port(), bouncer.port()] {
+        database.sql("truncate t");
+        let db = builder(database.connector_at(port), 1)
+            .reset_async(async |conn: &mut pinjam::postgres::Connection| {
+                let log = "insert into t select coalesce(max(id), 0) + 1 from t";
+                conn.batch_execute(log).await
+            })
+            .build()
+            .unwrap();
+        echo(&db, 1).await;
+        read_text(&db, "select (1 / 0)::text").await.unwrap_err();
+        assert_eq!((ids(&db).await, db.stats().created), (vec![1, 2], 1));
+    }
+}
+
+#[tokio::test]
+async fn no_shared_read_runs_if_its_scope_failed() {
+    let server = PostgresServer::start();
+    // A rollback does not take back a count of scans.
+    server.sql("create table t (id int)");
+    let scan = "select count(*) from t";
+    let db = builder(server.url().parse().unwrap(), 1).build().unwrap();
+    let failing = db.scope().setting("statement_timeout", "soon");
+    db.read().execute(scan, &[]).await.unwrap();
+    let reads = join_all((0..4).map(|_| failing.read().execute(scan, &[])));
+    assert!(queued(&db, reads).await.iter().all(Result::is_err));
+    db.close(TEST_TIMEOUT).await.unwrap();
+    testkit::wait_until("the sessions have ended", || {
+        server.sql(&crate::count_sessions("true")) == "0"
+    });
+    let scans = "select seq_scan from pg_stat_user_tables where relname = 't'";
+    assert_eq!(server.sql(scans), "1");
+}

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use diesel_async::{
     AnsiTransactionManager, AsyncConnection, AsyncPgConnection, RunQueryDsl, SimpleAsyncConnection,
     TransactionManager,
@@ -68,4 +70,42 @@ async fn the_reset_and_a_scope_cost_no_round_trip() {
         fewest = fewest.min(proxy.round_trips() - before);
     }
     assert_eq!(fewest, 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_that_gave_its_first_row_is_committed() {
+    let database = Database::new();
+    database.sql(
+        "create function nap() returns trigger language plpgsql as \
+             $$ begin perform pg_sleep(0.5); return null; end $$;
+         create constraint trigger nap after insert on items initially deferred \
+             for each row when (new.id = 1) execute function nap()",
+    );
+    let db = builder(database.connector()).build().unwrap();
+    let insert = "insert into items select generate_series(1, 2000) returning id::text";
+    let first = text(&mut db.acquire().await.unwrap(), insert).await;
+    assert_eq!(first.unwrap(), "1");
+    let count = "select count(*)::text from items";
+    let count = text(&mut db.acquire().await.unwrap(), count).await;
+    assert_eq!(count.unwrap(), "2000");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stream_that_outlives_its_loan_holds_up_no_later_borrower() {
+    let db = builder(Database::new().connector());
+    let db = db.reset_timeout(Duration::from_secs(2)).build().unwrap();
+    let read = async || text(&mut db.acquire().await.unwrap(), "select 'next'").await;
+    read().await.unwrap();
+
+    let mut loan = db.acquire().await.unwrap();
+    let rows = Cached("select generate_series(1, 3000)::text");
+    let unread = rows.load_stream::<String>(&mut *loan).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    drop(loan);
+    let next = tokio::time::timeout(crate::AGES / 3, read()).await;
+    assert_eq!(
+        next.expect("it does not wait for the stream").unwrap(),
+        "next"
+    );
+    drop(unread);
 }
