@@ -342,6 +342,7 @@ async fn examine<D: Driver>(
     }
     link.tap.lock().configure(Profile {
         drops_plans_with_role: D::IGNORES_ROLE,
+        withholds_written_rows: D::STOPS_AT_FIRST_ROW,
         reset,
         is_transaction_pooled: pooler == Some(Pooler::Transaction),
         identity: identity.filter(|_| pool.cache > 0),

@@ -16,6 +16,10 @@ pub trait Driver: Send + Sync + Sized {
     /// server drop its plans whenever a scope changes the role.
     const IGNORES_ROLE: bool = false;
 
+    /// Whether it may report success at a statement's first row. A write's commit can still fail or
+    /// be cancelled then, so the tap keeps a write's rows back until the statement has ended.
+    const STOPS_AT_FIRST_ROW: bool = false;
+
     /// The settings that it makes with `SET` when it starts, which each reset has to make again.
     const SETTINGS: &[(&str, &str)] = &[];
 

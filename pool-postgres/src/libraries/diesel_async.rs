@@ -87,6 +87,7 @@ impl Driver for Diesel {
     /// diesel's cache has no bound, but holds only the queries that the program spells out.
     const SPARE_STATEMENTS: usize = 8192;
     const IGNORES_ROLE: bool = true;
+    const STOPS_AT_FIRST_ROW: bool = true;
     const SETTINGS: &[(&str, &str)] = DIESEL_ASYNC.settings;
 
     fn enqueue(&self, sql: &str) {

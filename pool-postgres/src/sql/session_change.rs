@@ -24,7 +24,11 @@ fn command(statement: &Tokens<'_>) -> Option<(&'static str, &'static str)> {
         Some(("PREPARE", "a query with parameters"))
     } else if starts(&["declare"]) && has(&["with", "hold", "for"]) {
         Some(("a cursor WITH HOLD", "a plain cursor in a transaction"))
-    } else if makes_temporary_object(statement.clone()) && !has(&["on", "commit", "drop"]) {
+    } else if makes_temporary_object(statement.clone())
+        && !has(&["on", "commit", "drop"])
+        // These have no `ON COMMIT DROP`, and migrations use them within one transaction.
+        && !["function", "procedure", "type"].iter().any(|kind| has(&[kind, "pg_temp"]))
+    {
         Some(("a temporary object", "ON COMMIT DROP in a transaction"))
     } else {
         None
@@ -91,6 +95,7 @@ mod tests {
             "insert into temp values (1)",
             "create table temp (a int)",
             "create temp table t (a int) on commit drop",
+            "create function pg_temp.f() returns int return 1",
             "select 'set a = 1; listen b', pg_advisory_xact_lock(1)",
             "select set_config('a.b', f(false), true)",
             "create function f() returns int set a.b = 1 as $$ ; set c = 1 $$",

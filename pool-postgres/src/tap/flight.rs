@@ -90,20 +90,14 @@ pub(super) struct Request {
     pub hides_parse: bool,
     /// See [`Marker::KnownTypes`](super::Marker::KnownTypes).
     pub known_types: Option<Vec<u32>>,
+    pub withholds_rows: bool,
     pub is_bound: bool,
-    pub has_rows: bool,
     pub has_completed_one: bool,
     pub has_set: bool,
     pub has_failed: bool,
 }
 
 impl Request {
-    /// The server finishes a write before it sends the first row, so only the commit is then left.
-    /// A caller who wants one row, as diesel-async's `get_result` does, has already seen a success.
-    pub fn is_committing(&self) -> bool {
-        self.purpose.commits() || self.purpose == Purpose::Write && self.has_rows
-    }
-
     pub fn is_copy(&self) -> bool {
         self.purpose == Purpose::Copy && self.runs && !self.is_simple
     }

@@ -94,6 +94,7 @@ pub(crate) struct Tap {
     /// Whether sessions are reset. An open transaction is ended in any case.
     resets: bool,
     drops_plans_with_role: bool,
+    withholds_written_rows: bool,
     /// The scope's role under which the server made its current plans.
     plans_role: Option<String>,
     /// Whether each transaction may reach another session.
@@ -159,6 +160,8 @@ pub(crate) struct Profile {
     pub reset: Option<Reset>,
     /// Whether the server's plans are dropped whenever a scope changes the role.
     pub drops_plans_with_role: bool,
+    /// Whether the rows that a write returns are kept from the driver until its outcome is known.
+    pub withholds_written_rows: bool,
     pub is_transaction_pooled: bool,
     /// The row that [`identity_sql`] gave, if statements are to be cached.
     pub identity: Option<Vec<String>>,
@@ -240,6 +243,7 @@ impl Tap {
         );
         self.resets = profile.reset.is_some();
         self.drops_plans_with_role = profile.drops_plans_with_role;
+        self.withholds_written_rows = profile.withholds_written_rows;
         self.is_transaction_pooled = profile.is_transaction_pooled;
         self.migrations = profile.migrations;
         self.is_dirty = false;
@@ -355,7 +359,7 @@ impl Tap {
             .enumerate()
             .map(|(index, flight)| match flight {
                 Flight::Request(request) if request.has_failed => Activity::Quiet,
-                Flight::Request(request) if request.is_committing() => Activity::Committing,
+                Flight::Request(request) if request.purpose.commits() => Activity::Committing,
                 Flight::Request(request)
                     if request.works && request.purpose != Purpose::Rollback =>
                 {

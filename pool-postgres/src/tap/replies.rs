@@ -37,13 +37,13 @@ impl Tap {
     /// Passes on a run of rows in one piece, and gives what follows it.
     #[inline]
     fn pass_rows<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        let request = match self.in_flight.front_mut() {
-            Some(Flight::Request(request)) if self.withheld.is_empty() => request,
-            _ => return bytes,
-        };
+        if !matches!(self.in_flight.front(), Some(Flight::Request(it)) if !it.withholds_rows)
+            || !self.withheld.is_empty()
+        {
+            return bytes;
+        }
         let rows = Message::all(bytes).take_while(|it| it.tag() == backend::DATA_ROW_TAG);
         let (rows, rest) = bytes.split_at(rows.map(|it| it.0.len()).sum());
-        request.has_rows |= !rows.is_empty();
         self.to_driver.extend_from_slice(rows);
         rest
     }
@@ -150,6 +150,7 @@ impl Tap {
                 self.identity.changes_at_parse = self.identity.changes;
             }
             backend::BIND_COMPLETE_TAG => request.is_bound = true,
+            backend::DATA_ROW_TAG => withhold |= request.withholds_rows,
             // The driver has no way to give data to a simple query.
             backend::COPY_IN_RESPONSE_TAG if request.is_simple => {
                 self.to_server.extend_from_slice(NO_COPY_DATA);

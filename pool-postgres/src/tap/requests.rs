@@ -8,7 +8,7 @@ use postgres_protocol::message::frontend;
 use super::flight::{Flight, Recipient, Request};
 use super::wire::{Message, NO_COPY_DATA, frontend_tag as tag, put, put_error, text};
 use super::{CloseCause, Marker, Tap};
-use crate::sql::{Class, Outline};
+use crate::sql::{Class, Outline, Purpose};
 
 /// Why a scope behind a pooler cannot run some SQL.
 pub(crate) const ENDS_SCOPE: &str = "behind a pooler, a scope's values end with each transaction, \
@@ -210,6 +210,8 @@ impl Tap {
         };
         if is_run {
             request.purpose = outline.purpose;
+            request.withholds_rows =
+                self.withholds_written_rows && outline.purpose == Purpose::Write;
         }
         if matches!(tag, tag::QUERY | tag::PARSE | tag::EXECUTE) {
             (request.works, self.is_dirty) = (true, true);

@@ -245,3 +245,13 @@ async fn batches_and_calls_on_one_loan_do_not_mix_whenever_they_are_dropped() {
     assert_eq!(value::<i64>(&conn, "select sum(id) from t").await, 0);
     assert!(ids(&conn).await.len() >= 1_000);
 }
+
+#[tokio::test]
+async fn an_abandoned_batch_is_stopped_although_it_has_returned_rows() {
+    let database = Database::with_table();
+    let db = database.pool(1);
+    let insert = "insert into t select generate_series(1, 2000) returning id";
+    let batch = db.batch().add(insert, &[]).add("select pg_sleep(600)", &[]);
+    crate::abandon_when(batch.run(), || database.sessions(crate::SLEEPING) == 1).await;
+    assert_eq!(ids(&db).await, [0; 0]);
+}

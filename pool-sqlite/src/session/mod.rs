@@ -156,20 +156,21 @@ impl Session {
     }
 }
 
-/// The driver's most used calls. They behave as they do through `Deref`, but here the pool can see
-/// what they do, so it need not inspect the connection after the loan.
+/// The driver's most used calls. Here the pool can see what they do, so it need not inspect the
+/// connection after the loan. Unlike those through `Deref`, they fail on a `foreign_keys` pragma
+/// that has no effect, and `query_row` and `execute_batch` report a commit that fails.
 #[allow(clippy::missing_errors_doc, reason = "they are the driver's")]
 impl Session {
     /// The driver's [`prepare`](rusqlite::Connection::prepare).
     pub fn prepare(&self, sql: &str) -> rusqlite::Result<Statement<'_>> {
-        self.start_raw_statement();
-        self.driver.prepare(sql).inspect(|it| self.record(it))
+        self.raw_statement(|| self.driver.prepare(sql))
+            .inspect(|it| self.record(it))
     }
 
     /// The driver's [`prepare_cached`](rusqlite::Connection::prepare_cached).
     pub fn prepare_cached(&self, sql: &str) -> rusqlite::Result<CachedStatement<'_>> {
-        self.start_raw_statement();
-        (self.driver.prepare_cached(sql)).inspect(|it| self.record(it))
+        self.raw_statement(|| self.driver.prepare_cached(sql))
+            .inspect(|it| self.record(it))
     }
 
     /// The driver's [`query_row`](rusqlite::Connection::query_row).
@@ -403,9 +404,16 @@ impl Session {
         }
     }
 
-    fn start_raw_statement(&self) {
+    /// Compiles a statement that the borrower runs by itself.
+    fn raw_statement<T>(
+        &self,
+        prepare: impl FnOnce() -> rusqlite::Result<T>,
+    ) -> rusqlite::Result<T> {
         self.usage.raw_statement.set(true);
         self.authorizer.start_statement();
+        let statement = prepare()?;
+        self.check_foreign_keys()?;
+        Ok(statement)
     }
 
     /// With the driver's connection, the borrower can run anything unseen.

@@ -351,6 +351,7 @@ fn foreign_keys_cannot_seem_to_be_turned_off_in_a_transaction() -> Result<(), Er
     db.blocking().run(|conn| {
         let tx = conn.transaction()?;
         tx.execute_batch(rebuild).unwrap_err();
+        tx.prepare("pragma foreign_keys = 0").unwrap_err();
         tx.pragma_update(None, "foreign_keys", false).unwrap_err();
         tx.batch_execute("pragma foreign_keys = on")
     })?;

@@ -91,6 +91,16 @@ async fn a_write_that_gave_its_first_row_is_committed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_write_whose_commit_fails_gives_no_row() {
+    let database = Database::new();
+    database.sql("alter table items add unique (id) initially deferred");
+    let db = builder(database.connector()).build().unwrap();
+    let insert = "insert into items values (1), (1) returning id::text";
+    let first = text(&mut db.acquire().await.unwrap(), insert).await;
+    assert_eq!(first.unwrap_err(), "23505");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_stream_that_outlives_its_loan_holds_up_no_later_borrower() {
     let db = builder(Database::new().connector());
     let db = db.reset_timeout(Duration::from_secs(2)).build().unwrap();
