@@ -33,7 +33,7 @@ impl Connection {
     ) -> Result<(Call, RowStream), Error> {
         let call = self.begin_call(sql)?;
         let hit = self.look_up(sql);
-        let started = self.awaited(async {
+        let start = pin!(async {
             if let Some(Hit {
                 statement,
                 needs_renewal,
@@ -62,7 +62,7 @@ impl Connection {
             self.poll_inline(call, Box::pin(start_afresh).as_mut())
                 .await
         });
-        Ok((call, self.end_on_error(call, started.await)?))
+        Ok((call, self.end_on_error(call, self.awaited(start).await)?))
     }
 
     pub(crate) fn look_up(&self, sql: &str) -> Option<Hit> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::pin::{Pin, pin};
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -221,7 +222,7 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
             let running = observation.run(&*held, sql);
             let call = Call::new(held.clone(), kind, observation);
             let error = match self
-                .within(held.deadline(), work(held.clone(), self.request))
+                .within(held.deadline(), pin!(work(held.clone(), self.request)))
                 .await
             {
                 Some(Ok(output)) => return Ok((output, call)),
@@ -279,12 +280,18 @@ impl<'p, 'a, S: Session> Target<'p, 'a, S> {
         sql: &str,
         borrow: impl FnOnce(&'p dyn AnyPool<S>, Request) -> B,
     ) -> Result<Held<'a, S>, S::Error> {
-        let held = self.within(self.request.deadline, self.hold(sql, borrow));
+        let hold = pin!(self.hold(sql, borrow));
+        let held = self.within(self.request.deadline, hold);
         held.await.unwrap_or_else(|| Err(Error::too_late().into()))
     }
 
-    /// Gives `None` if the deadline passes first.
-    async fn within<F: Future>(&self, deadline: Option<Instant>, work: F) -> Option<F::Output> {
+    /// Gives `None` if the deadline passes first. If this owned `work`, its future would have room for
+    /// three copies of it.
+    async fn within<F: Future>(
+        &self,
+        deadline: Option<Instant>,
+        work: Pin<&mut F>,
+    ) -> Option<F::Output> {
         let Some(deadline) = deadline else {
             return Some(work.await);
         };
