@@ -2,6 +2,9 @@
 //!
 //! Most waiters are served long before their deadline, so joining and being served touch only a
 //! deque. Deadlines are sorted later, and only for those who still wait when the timer asks.
+//!
+//! Neither joining nor being served reads another waiter's entry. Another core has often just written
+//! it, and fetching it would keep the pool's lock held for longer.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -27,6 +30,8 @@ pub(super) struct Queue<W> {
     /// never `None`.
     entries: VecDeque<(Ticket, Option<W>)>,
     len: usize,
+    /// The number of every entry is below this.
+    end: u64,
     /// The deadline and number of each waiter below `unsorted_from`, and of some who have gone.
     deadlines: BinaryHeap<Reverse<(Instant, u64)>>,
     unsorted_from: u64,
@@ -37,6 +42,7 @@ impl<W> Queue<W> {
         Self {
             entries: VecDeque::new(),
             len: 0,
+            end: 0,
             deadlines: BinaryHeap::new(),
             unsorted_from: 0,
         }
@@ -58,7 +64,8 @@ impl<W> Queue<W> {
             self.deadlines
                 .push(Reverse((ticket.deadline, ticket.number)));
         }
-        if (self.entries.back()).is_none_or(|(last, _)| last.number < ticket.number) {
+        if ticket.number >= self.end {
+            self.end = ticket.number + 1;
             return self.entries.push_back((ticket, Some(waiter)));
         }
         match self.position(ticket.number) {
@@ -70,7 +77,9 @@ impl<W> Queue<W> {
     /// Takes the waiter who came first.
     #[inline]
     pub fn pop(&mut self) -> Option<(Ticket, W)> {
-        self.take(0)
+        let (ticket, waiter) = self.entries.pop_front()?;
+        self.note_departure();
+        Some((ticket, waiter.expect("the first entry has a waiter")))
     }
 
     pub fn remove(&mut self, number: u64) -> Option<(Ticket, W)> {
@@ -101,20 +110,23 @@ impl<W> Queue<W> {
         (self.entries).binary_search_by_key(&number, |(ticket, _)| ticket.number)
     }
 
-    #[inline(always)]
     fn take(&mut self, index: usize) -> Option<(Ticket, W)> {
         let (ticket, waiter) = self.entries.get_mut(index)?;
         let taken = (*ticket, waiter.take()?);
+        self.note_departure();
+        Some(taken)
+    }
+
+    /// Counts a waiter as gone, and removes dead entries if there are any.
+    #[inline(always)]
+    fn note_departure(&mut self) {
         self.len -= 1;
-        while self
-            .entries
-            .pop_front_if(|(_, waiter)| waiter.is_none())
-            .is_some()
+        while self.entries.len() > self.len
+            && (self.entries.pop_front_if(|(_, waiter)| waiter.is_none())).is_some()
         {}
         if self.entries.len() > 2 * self.len + SLACK {
             self.entries.retain(|(_, waiter)| waiter.is_some());
         }
-        Some(taken)
     }
 
     /// The earliest deadline, and the index of its waiter.
