@@ -129,7 +129,7 @@ fn its_threads_sleep_while_it_is_idle_and_end_with_it(pool: Lender<Free>) {
 /// The system refuses a thread here by having no address space for its stack, because a limit on
 /// processes does not apply to root. This must run before any thread has ended and left a stack.
 #[cfg(target_os = "linux")]
-fn a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(pool: &Lender<Free>) {
+fn without_new_threads<T>(work: impl FnOnce() -> T) -> T {
     use rustix::process::{Resource, getrlimit, setrlimit};
 
     let statm = std::fs::read_to_string("/proc/self/statm").unwrap();
@@ -137,12 +137,20 @@ fn a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(pool: &Lender<Fre
     let (usual, mut tight) = (getrlimit(Resource::As), getrlimit(Resource::As));
     tight.current = Some(pages * rustix::param::page_size() as u64 + (1 << 20));
     setrlimit(Resource::As, tight).unwrap();
-    let errors = [
-        pool.pinjam().map(drop),
-        pool.try_acquire().map(drop),
-        pool.warm_up_blocking(),
-    ];
+    let output = work();
     setrlimit(Resource::As, usual).unwrap();
+    output
+}
+
+#[cfg(target_os = "linux")]
+fn a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(pool: &Lender<Free>) {
+    let errors = without_new_threads(|| {
+        [
+            pool.pinjam().map(drop),
+            pool.try_acquire().map(drop),
+            pool.warm_up_blocking(),
+        ]
+    });
     for error in errors.map(Result::unwrap_err) {
         assert_eq!(error.kind(), ErrorKind::NoThread);
         assert!(error.to_string().contains("os error"), "{error}");
@@ -151,6 +159,27 @@ fn a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(pool: &Lender<Fre
     let _held = pool.pinjam().unwrap();
     let error = pool.pinjam_within(Duration::from_millis(5)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TimedOut);
+}
+
+/// The close is started on the pool's own runtime, and then on the caller's.
+#[cfg(target_os = "linux")]
+fn a_close_that_can_have_no_thread_harms_no_runtime(on_background: &Lender<Free>) {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).build().unwrap();
+    let on_callers = pinjam::Pool::builder(Free).max_size(1).build().unwrap();
+    let close = |pool: &Lender<Free>, loan: pinjam::Loan<Free>| {
+        without_new_threads(|| {
+            loan.discard();
+            while pool.stats().size > 0 {
+                std::thread::yield_now();
+            }
+        });
+    };
+    close(on_background, on_background.pinjam().unwrap());
+    runtime.block_on(async {
+        close(&on_callers, on_callers.acquire().await.unwrap());
+        drop(on_callers.acquire().await.expect("the worker still runs"));
+    });
 }
 
 #[test]
@@ -165,7 +194,10 @@ fn a_pool_costs_little_and_leaves_nothing() {
         ),
     ];
     #[cfg(target_os = "linux")]
-    a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(&pools[0]);
+    {
+        a_call_that_can_have_no_timer_fails_and_the_next_one_has_it(&pools[0]);
+        a_close_that_can_have_no_thread_harms_no_runtime(&pools[0]);
+    }
     for pool in pools {
         the_hot_path_allocates_nothing(&pool);
         a_crowd_of_waiters_leaves_nothing_behind(&pool);

@@ -74,6 +74,10 @@ impl DriverPool for PoolState {
         Ok(())
     }
 
+    fn runtime(&self) -> Option<tokio::runtime::Handle> {
+        Some(self.client()?.runtime.clone())
+    }
+
     /// The old client stays with its handles, and the last of them shuts it down.
     fn clear(&self) {
         let mut current = self.current.lock();

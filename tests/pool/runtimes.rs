@@ -255,3 +255,20 @@ fn a_pool_can_be_built_used_and_closed_in_a_thread_locals_destructor() {
         }
     }
 }
+
+#[test]
+fn a_connect_that_ends_with_its_runtime_is_no_failure() {
+    let server = Server::new(Kind::Async);
+    let pool = pool!(server.max_size(1));
+    let (_gate, runtime) = (server.hang_once(Hook::Connect), multi_threaded(1));
+    runtime.block_on(async { pool.try_acquire().map(drop).unwrap_err() });
+    while server.calls(Hook::Connect) == 0 {
+        std::thread::yield_now();
+    }
+    let mut warm_up = std::pin::pin!(pool.warm_up());
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(warm_up.as_mut().poll(&mut context).is_pending());
+    drop(runtime);
+    pinjam::block_on(warm_up).unwrap();
+    assert_eq!(pool.stats().connect_failures, 0);
+}

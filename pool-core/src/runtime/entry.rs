@@ -35,6 +35,7 @@ pub(crate) struct EntryShared<C: Lend> {
 
 impl<C: Lend> Entry<C> {
     pub(super) fn new(id: u64, resource: C::Resource, engine: Arc<Engine<C>>) -> Box<Self> {
+        let runtime = RuntimeId::of_new(engine.connector.driver_pool());
         let shared = EntryShared {
             record: Record::new(engine.lends_handles()),
             address: super::report::address_of(&engine.connector, &engine.events, Some(&resource)),
@@ -43,7 +44,7 @@ impl<C: Lend> Entry<C> {
         Box::new(Self {
             resource,
             meta: Metadata::new(id),
-            runtime: RuntimeId::current(),
+            runtime,
             shared: Arc::new(shared),
             guard: None,
             stopwatch: Stopwatch::default(),

@@ -25,6 +25,7 @@ pub(crate) struct Job<C: Lend> {
     address: Option<Box<str>>,
     /// `None` for a reset that the machine does not know of yet, and still counts as lent.
     overdue: Option<Receiver<C>>,
+    has_started: bool,
     result: Option<Result<(), Failure>>,
 }
 
@@ -42,6 +43,7 @@ impl<C: Lend> Job<C> {
             cause: spec.cause,
             address,
             overdue: Some(spec.overdue),
+            has_started: false,
             result: None,
         }
     }
@@ -56,6 +58,7 @@ impl<C: Lend> Job<C> {
             cause: None,
             address: None,
             overdue: None,
+            has_started: false,
             result: None,
         }
     }
@@ -77,6 +80,7 @@ impl<C: Lend> Job<C> {
     where
         C: Drive<F>,
     {
+        self.has_started = true;
         let (engine, id, work, overdue) = (&self.engine, self.id, self.work, &mut self.overdue);
         let (connector, hooks, entry) = (&engine.connector, &engine.hooks, &mut self.entry);
         let mut hook = pin!(async {
@@ -161,6 +165,7 @@ impl<C: Lend> Engine<C> {
 
 impl<C: Lend> Drop for Job<C> {
     fn drop(&mut self) {
+        let has_lost_runtime = self.has_started && self.result.is_none();
         let abandoned = || Err(HookError::Abandoned(self.work).into());
         let mut result = self.result.take().unwrap_or_else(abandoned);
         let mut entry = self.entry.take();
@@ -179,6 +184,10 @@ impl<C: Lend> Drop for Job<C> {
             }
             (Work::Connect, Err(failure)) => {
                 self.report_closed(CloseReason::ConnectFailed, Some(&failure.cause));
+                // That says nothing about the server, so the pool just starts another connect.
+                if has_lost_runtime {
+                    result = Ok(());
+                }
             }
             _ => {}
         }

@@ -139,7 +139,8 @@ impl<W> Jobs<W> {
 }
 
 impl<R: Tracked, W: ReplySender> Machine<R, W> {
-    /// Takes the result of a job. A close and a failed connect bring back no resource.
+    /// Takes the result of a job. A close brings back no resource, and neither does a connect that
+    /// failed or was interrupted.
     ///
     /// It returns the job's sender, which may hold a waker and so must be dropped outside the lock.
     pub fn finish(
@@ -152,6 +153,7 @@ impl<R: Tracked, W: ReplySender> Machine<R, W> {
         let job = self.jobs.remove(id);
         match (job.work, resource, result) {
             (Work::Connect, Some(resource), _) => self.opened(resource, &job, step),
+            (Work::Connect, None, Ok(())) => {}
             (Work::Connect, None, Err(failure)) => {
                 self.connect_failed(failure, job.progress != Progress::Overdue, step);
             }

@@ -24,6 +24,13 @@ pub trait DriverPool {
     /// If the driver cannot change to that size.
     fn check_resize(&self, max_size: usize) -> Result<(), ConfigError>;
 
+    /// The runtime that new handles depend on, if the driver has started on one. The pool lends no
+    /// such handle in another runtime.
+    #[cfg(feature = "tokio")]
+    fn runtime(&self) -> Option<tokio::runtime::Handle> {
+        None
+    }
+
     /// The pool is about to retire every handle, and their connections should go with them.
     fn clear(&self);
 

@@ -95,6 +95,16 @@ fn a_pool_outlives_the_runtime_that_first_used_it() {
     assert!(stats.closed >= 1, "{stats:?}");
 }
 
+#[test]
+fn a_handle_does_not_depend_on_another_callers_runtime() {
+    let pool: Pool<_> = shared().max_size(2).build().unwrap();
+    let [first, second] = [(); 2].map(|()| tokio::runtime::Runtime::new().unwrap());
+    let held = first.block_on(pool.acquire()).unwrap();
+    let loan = second.block_on(pool.acquire()).unwrap();
+    drop((held, first));
+    second.block_on(sleep(&loan, 0));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_deployment_with_no_suitable_server_is_described() {
     let builder = builder(&MongoServer::shared().url("test?replicaSet=missing"));

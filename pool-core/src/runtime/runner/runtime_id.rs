@@ -7,6 +7,8 @@
 #[cfg(feature = "tokio")]
 use tokio::runtime::{Handle, Id};
 
+use crate::types::driver_pool::DriverPool;
+
 /// The runtime that opened a resource, unless that was a thread or runtime of the pool's own.
 #[derive(Clone, Copy)]
 pub(crate) struct RuntimeId(#[cfg(feature = "tokio")] Option<Id>);
@@ -20,9 +22,10 @@ thread_local! {
 
 #[cfg(feature = "tokio")]
 impl RuntimeId {
-    /// The runtime of a job that is running on this thread.
-    pub fn current() -> Self {
-        let runtime = Handle::try_current().ok();
+    /// The runtime of a resource that this thread has just opened. A handle to a `driver` depends on
+    /// the driver's runtime, wherever it was made.
+    pub fn of_new(driver: Option<&dyn DriverPool>) -> Self {
+        let runtime = (driver.and_then(DriverPool::runtime)).or_else(|| Handle::try_current().ok());
         Self(runtime.filter(super::is_multi_threaded).map(|it| it.id()))
     }
 
@@ -46,7 +49,7 @@ impl RuntimeId {
 
 #[cfg(not(feature = "tokio"))]
 impl RuntimeId {
-    pub fn current() -> Self {
+    pub fn of_new(_: Option<&dyn DriverPool>) -> Self {
         Self()
     }
 

@@ -8,16 +8,15 @@ use std::future::poll_fn;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
 use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
-use tokio::task::block_in_place;
 
-use super::{AnyRunner, JobFuture, Perform, Role, Runner};
+use super::{AnyRunner, JobFuture, Perform, Role, Runner, WorkerPool};
 use crate::Lend;
 use crate::runtime::Job;
 use crate::types::drive::{Async, Drive};
@@ -28,6 +27,8 @@ struct Tasks<C: Lend> {
     /// The runtime of the latest caller, for the jobs that the timer starts.
     latest: Mutex<Option<Handle>>,
     background: Arc<Background>,
+    /// For jobs that may block. tokio's own blocking calls panic if the system refuses a thread.
+    workers: Arc<WorkerPool>,
 }
 
 impl Async {
@@ -38,6 +39,7 @@ impl Async {
             only_background: AtomicBool::new(false),
             latest: Mutex::new(None),
             background: Arc::default(),
+            workers: Arc::default(),
         }))
     }
 }
@@ -59,21 +61,18 @@ pub(crate) fn is_multi_threaded(runtime: &Handle) -> bool {
 
 impl<C: Lend> Runner<C> for Tasks<C> {
     fn run(&self, job: Job<C>) {
-        let (may_block, job) = (job.may_block(), (self.perform)(job));
+        let job = match job.may_block() {
+            true => Box::pin(on_worker(Arc::clone(&self.workers), (self.perform)(job))),
+            false => (self.perform)(job),
+        };
         let Some(runtime) = self.callers_runtime() else {
-            return self.background.spawn(job, may_block);
+            return self.background.spawn(job);
         };
         *self.latest.lock() = Some(runtime.clone());
         // If the runtime shuts down before it starts the job, the job moves to the background.
         let background = Arc::clone(&self.background);
-        let unstarted = scopeguard::guard(job, move |job| background.spawn(job, may_block));
-        runtime.spawn(async move {
-            let mut job = ScopeGuard::into_inner(unstarted);
-            match may_block {
-                true => poll_fn(|context| block_in_place(|| job.as_mut().poll(context))).await,
-                false => job.await,
-            }
-        });
+        let unstarted = scopeguard::guard(job, move |job| background.spawn(job));
+        runtime.spawn(async move { ScopeGuard::into_inner(unstarted).await });
     }
 
     /// The first poll happens here, which spares a task for a reset that finds nothing to do, and
@@ -104,6 +103,19 @@ impl<C: Lend> Runner<C> for Tasks<C> {
     }
 }
 
+/// Runs a job on a thread of its own, inside the current runtime. If the runtime shuts down, it drops
+/// this future, and that stops the job before it can use the runtime's timers.
+async fn on_worker(workers: Arc<WorkerPool>, mut job: JobFuture) {
+    let (runtime, (mut running, ended)) = (Handle::current(), oneshot::channel::<()>());
+    let work = poll_fn(move |context| match running.poll_closed(context) {
+        Poll::Ready(()) => Poll::Ready(()),
+        Poll::Pending => job.as_mut().poll(context),
+    });
+    // A job that gets no thread is dropped, which reports to the machine.
+    let _ = workers.spawn(move || runtime.block_on(work));
+    let _ = ended.await;
+}
+
 /// A runtime that starts on first need. Its own thread owns and drops it, since a runtime cannot
 /// be dropped inside another.
 #[derive(Default)]
@@ -115,15 +127,9 @@ struct Background {
 }
 
 impl Background {
-    fn spawn(&self, job: JobFuture, may_block: bool) {
-        match self.handle() {
-            Ok(runtime) if may_block => drop(
-                runtime
-                    .clone()
-                    .spawn_blocking(move || runtime.block_on(job)),
-            ),
-            Ok(runtime) => drop(runtime.spawn(job)),
-            Err(_) => drop(job),
+    fn spawn(&self, job: JobFuture) {
+        if let Ok(runtime) = self.handle() {
+            runtime.spawn(job);
         }
     }
 
