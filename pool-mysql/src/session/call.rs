@@ -177,7 +177,7 @@ impl Session {
         let was_right = [LAST_PREPARED, statement.id].contains(&prediction.id);
         match self.next_event().await?.1 {
             Event::Failed(error) if error.code == UNKNOWN_STATEMENT && !was_right => {}
-            first => return Ok(self.cursor(Some(first))),
+            first => return self.open_reply(first).await,
         }
         if prediction.is_certain {
             self.pool.parameter_counts.disable();
@@ -204,7 +204,15 @@ impl Session {
             .execute(Purpose::Statement, statement.id, values);
         self.on_statement_sent(ends_loan);
         let first = self.next_event().await?.1;
-        Ok(self.cursor(Some(first)))
+        self.open_reply(first).await
+    }
+
+    /// An error is returned at once, because a stream that is never polled would hide it.
+    async fn open_reply(&mut self, first: Event) -> Result<Cursor, Error> {
+        match first {
+            Event::Failed(error) => Err(self.fail_call(error).await),
+            first => Ok(self.cursor(Some(first))),
+        }
     }
 
     fn on_statement_sent(&mut self, ends_loan: bool) {

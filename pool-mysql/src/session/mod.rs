@@ -123,7 +123,9 @@ impl Session {
         }
         loop {
             while !self.client.protocol.is_idle() {
-                self.next_event().await?;
+                if let (Purpose::Statement, Event::Failed(error)) = self.next_event().await? {
+                    self.transaction.on_unread_error(error, self.outline);
+                }
             }
             if !self.transaction.is_uncertain() {
                 return Ok(());

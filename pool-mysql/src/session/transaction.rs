@@ -45,6 +45,9 @@ pub(super) struct TransactionState {
     depth: usize,
     /// Whether a statement that is not plain has run in this transaction.
     may_have_committed: bool,
+    /// The error of a write that no caller read, as in a dropped stream, and the depth of its
+    /// transaction. The server undid only that statement, so the commit has to fail.
+    unread_error: Option<(usize, ServerError)>,
     /// A rollback that is waiting for an abandoned statement to end.
     deferred_rollback: Option<Command>,
     /// The rollback that replaces a commit if its future is dropped before it is sent.
@@ -60,6 +63,7 @@ impl TransactionState {
             saw_rollback_error: false,
             depth: 0,
             may_have_committed: false,
+            unread_error: None,
             deferred_rollback: None,
             unsent_commit: None,
         }
@@ -96,6 +100,12 @@ impl TransactionState {
         self.saw_rollback_error |= error.may_roll_back();
         if purpose == Purpose::Begin {
             self.depth = self.depth.saturating_sub(1);
+        }
+    }
+
+    pub fn on_unread_error(&mut self, error: ServerError, outline: Outline) {
+        if self.depth > 0 && outline.may_write {
+            self.unread_error.get_or_insert((self.depth, error));
         }
     }
 
@@ -192,7 +202,11 @@ impl Session {
         match command.step {
             Step::Begin(modes) => self.begin(command, modes).await,
             Step::Commit => self.commit(command).await,
-            Step::Rollback => self.rollback(command).await,
+            Step::Rollback => match self.rollback(command).await {
+                // The server rolls back a lost session, but not what a procedure has committed.
+                _ if self.is_broken && self.transaction.may_have_committed => Status::Idle.check(),
+                result => result,
+            },
         }
     }
 
@@ -206,7 +220,10 @@ impl Session {
             let text = "a transaction is already open on this connection; use `savepoint`";
             return Err(Error::new(ErrorKind::Refused, text));
         } else {
-            self.transaction.may_have_committed = false;
+            (
+                self.transaction.may_have_committed,
+                self.transaction.unread_error,
+            ) = (false, None);
             let level = (modes.isolation)
                 .map(|level| format!("SET TRANSACTION ISOLATION LEVEL {};", level.as_sql()));
             let access = if modes.read_only { " READ ONLY" } else { "" };
@@ -231,6 +248,11 @@ impl Session {
         }
         self.drain().await?;
         self.transaction.status.check()?;
+        if let Some((depth, error)) = &self.transaction.unread_error
+            && *depth >= command.depth
+        {
+            return Err(Failure::Server(error.clone()).into());
+        }
         self.transaction.unsent_commit = None;
         let sql = match command.depth {
             1 if self.transaction.may_have_committed => format!("{CHECK_MARK};{COMMIT}"),
@@ -290,6 +312,7 @@ impl Session {
             return;
         }
         state.depth = command.depth - 1;
+        (state.unread_error).take_if(|(depth, _)| *depth >= command.depth);
         if state.status != Status::Open || self.is_broken {
             return;
         }

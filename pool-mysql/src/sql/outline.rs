@@ -67,13 +67,15 @@ impl Outline {
             affects_parsing: is_opaque,
             ..Self::default()
         };
-        let mut has_ended = false;
+        let (mut has_ended, mut may_have_written) = (false, false);
         for statement in super::tokens(sql).statements() {
             let kind = kind(statement.clone());
             outline.leaves_transaction |= has_ended || kind == Kind::Begin;
             outline.is_opaque |= kind == Kind::Unknown;
             outline.may_commit |= !matches!(kind, Kind::Read | Kind::Write);
-            outline.goes_on_after_write |= outline.may_write;
+            outline.goes_on_after_write |= may_have_written;
+            // A query can write through a function.
+            may_have_written |= kind != Kind::Read || statement.rest().contains(&b'(');
             outline.may_write |= kind != Kind::Read;
             outline.affects_parsing |= affects_parsing(statement);
             has_ended |= kind == Kind::End;
@@ -170,6 +172,12 @@ mod tests {
         ] {
             assert!(Outline::of(sql).may_commit, "{sql}");
         }
+    }
+
+    #[test]
+    fn a_function_that_a_script_calls_may_write() {
+        assert!(Outline::of("SET @id = create_order(); DO 1").goes_on_after_write);
+        assert!(!Outline::of("SET @id = 1; DELETE FROM t WHERE f(id)").goes_on_after_write);
     }
 
     #[test]

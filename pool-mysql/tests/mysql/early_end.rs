@@ -1,6 +1,7 @@
 //! Transactions that end before their commit or rollback. The error must tell what was kept.
 
 use pool_mysql::{ErrorKind, PoolExt, Query};
+use testkit::mysql::is_mariadb;
 
 use crate::{Db, Fixture, builder, until};
 
@@ -169,6 +170,54 @@ async fn dynamic_sql_may_be_dropped_in_the_middle_of_a_script() {
     let transaction = db.begin().await.unwrap();
     let script = format!("PREPARE s FROM 'DO 1'; EXECUTE s; DROP PREPARE s; {INSERT}");
     transaction.batch_execute(&script).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert_eq!(fixture.ids(), "1,2,3");
+}
+
+#[tokio::test]
+async fn a_procedure_that_commits_in_a_savepoint_is_found_out() {
+    let fixture = Fixture::new();
+    let db = fixture.pool();
+    let create = "CREATE PROCEDURE restarts() START TRANSACTION";
+    db.batch_execute(create).await.unwrap();
+    let mut transaction = db.begin().await.unwrap();
+    transaction.execute(INSERT, ()).await.unwrap();
+    let savepoint = transaction.savepoint().await.unwrap();
+    savepoint.batch_execute("CALL restarts()").await.unwrap();
+    for end in [savepoint.rollback().await, transaction.rollback().await] {
+        assert_eq!(end.unwrap_err().kind(), ErrorKind::TransactionEnded);
+    }
+    assert_eq!(fixture.ids(), "1,2,3");
+}
+
+#[tokio::test]
+async fn a_write_that_fails_in_a_dropped_stream_fails_the_commit() {
+    let fixture = Fixture::new();
+    fixture.sql(
+        "CREATE TABLE child (id INT, FOREIGN KEY (id) REFERENCES t (id)); INSERT INTO child VALUES (2)",
+    );
+    let db = fixture.pool();
+    let transaction = db.begin().await.unwrap();
+    let at_once = transaction.query_stream::<u32>("DELETE FROM t", ()).await;
+    assert_eq!(at_once.unwrap_err().code(), Some(1451));
+    drop(transaction);
+    // MySQL has no `RETURNING`, so no write fails after its first row there.
+    if !is_mariadb() {
+        return;
+    }
+    let delete = "DELETE FROM t ORDER BY id RETURNING id";
+
+    let transaction = db.begin().await.unwrap();
+    transaction.execute(INSERT, ()).await.unwrap();
+    drop(transaction.query_stream::<u32>(delete, ()).await.unwrap());
+    assert_eq!(transaction.commit().await.unwrap_err().code(), Some(1451));
+    assert_eq!(fixture.ids(), "1,2");
+
+    let transaction = db.begin().await.unwrap();
+    transaction.execute(INSERT, ()).await.unwrap();
+    let savepoint = transaction.transaction().await.unwrap();
+    drop(savepoint.query_stream::<u32>(delete, ()).await.unwrap());
+    drop(savepoint);
     transaction.commit().await.unwrap();
     assert_eq!(fixture.ids(), "1,2,3");
 }
