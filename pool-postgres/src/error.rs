@@ -74,12 +74,6 @@ impl Error {
         Self(self.0.with_never_ran(never_ran))
     }
 
-    /// Whether the session is gone, with or without a last error from the server.
-    pub(crate) fn ends_session(&self) -> bool {
-        let severity = self.as_db_error().and_then(DbError::parsed_severity);
-        self.kind() == ErrorKind::Connection || severity == Some(Severity::Fatal)
-    }
-
     pub(crate) fn is_permanent(&self) -> bool {
         matches!(self.downcast_ref(), Some(Cause::Dial(error)) if error.is_permanent())
     }
@@ -93,7 +87,11 @@ impl From<tokio_postgres::Error> for Error {
 
 impl Cause {
     fn kind(&self) -> ErrorKind {
+        let severity = self.as_db_error().and_then(DbError::parsed_severity);
         match self {
+            _ if matches!(severity, Some(Severity::Fatal | Severity::Panic)) => {
+                ErrorKind::Connection
+            }
             _ if self.as_db_error().is_some() => ErrorKind::Server,
             Self::Driver(error) if is_conversion(error) => ErrorKind::Conversion,
             Self::Driver(error) if !error.is_closed() => ErrorKind::Driver,

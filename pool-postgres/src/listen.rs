@@ -131,7 +131,7 @@ impl<C: Lend<Resource = Connection>> Subscriber<C> {
             match error.as_pool_error().map(pool_core::Error::kind) {
                 Some(pool_core::ErrorKind::Closed) => return None,
                 Some(pool_core::ErrorKind::TimedOut) => {}
-                None if error.ends_session() => {}
+                None if error.kind() == ErrorKind::Connection => {}
                 _ => return Some(Err(error)),
             }
         }

@@ -154,9 +154,9 @@ async fn attempt<T>(
     if let Some(member) = member {
         member.finish();
     }
-    result.map_err(|error| match error.ends_session() {
-        true => error.with_never_ran(true),
-        false => error,
+    result.map_err(|error| match error.kind() {
+        ErrorKind::Connection => error.with_never_ran(true),
+        _ => error,
     })
 }
 

@@ -90,7 +90,8 @@ pub(super) struct Request {
     pub hides_parse: bool,
     /// See [`Marker::KnownTypes`](super::Marker::KnownTypes).
     pub known_types: Option<Vec<u32>>,
-    pub withholds_rows: bool,
+    /// How many rows may be withheld. If the result has more, they are all passed on.
+    pub rows_to_withhold: usize,
     pub is_bound: bool,
     pub has_completed_one: bool,
     pub has_set: bool,

@@ -160,7 +160,7 @@ pub(crate) struct Profile {
     pub reset: Option<Reset>,
     /// Whether the server's plans are dropped whenever a scope changes the role.
     pub drops_plans_with_role: bool,
-    /// Whether the rows that a write returns are kept from the driver until its outcome is known.
+    /// Whether the rows of what may be a write are kept from the driver until its outcome is known.
     pub withholds_written_rows: bool,
     pub is_transaction_pooled: bool,
     /// The row that [`identity_sql`] gave, if statements are to be cached.

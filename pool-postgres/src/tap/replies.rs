@@ -37,7 +37,7 @@ impl Tap {
     /// Passes on a run of rows in one piece, and gives what follows it.
     #[inline]
     fn pass_rows<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        if !matches!(self.in_flight.front(), Some(Flight::Request(it)) if !it.withholds_rows)
+        if !matches!(self.in_flight.front(), Some(Flight::Request(it)) if it.rows_to_withhold == 0)
             || !self.withheld.is_empty()
         {
             return bytes;
@@ -150,7 +150,13 @@ impl Tap {
                 self.identity.changes_at_parse = self.identity.changes;
             }
             backend::BIND_COMPLETE_TAG => request.is_bound = true,
-            backend::DATA_ROW_TAG => withhold |= request.withholds_rows,
+            backend::DATA_ROW_TAG => {
+                withhold = request.rows_to_withhold > 0;
+                match withhold {
+                    true => request.rows_to_withhold -= 1,
+                    false => self.to_driver.extend_from_slice(&self.withheld.split()),
+                }
+            }
             // The driver has no way to give data to a simple query.
             backend::COPY_IN_RESPONSE_TAG if request.is_simple => {
                 self.to_server.extend_from_slice(NO_COPY_DATA);

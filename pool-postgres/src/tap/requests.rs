@@ -210,8 +210,12 @@ impl Tap {
         };
         if is_run {
             request.purpose = outline.purpose;
-            request.withholds_rows =
-                self.withholds_written_rows && outline.purpose == Purpose::Write;
+            request.rows_to_withhold = match outline.purpose {
+                _ if !self.withholds_written_rows => 0,
+                Purpose::Write => usize::MAX,
+                // A query can write through a function, but a long result has to stream.
+                _ => 1,
+            };
         }
         if matches!(tag, tag::QUERY | tag::PARSE | tag::EXECUTE) {
             (request.works, self.is_dirty) = (true, true);

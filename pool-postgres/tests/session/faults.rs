@@ -66,6 +66,7 @@ async fn a_statement_that_may_have_run_is_not_sent_again() {
     let suicide = "select nextval('runs'), pg_terminate_backend(pg_backend_pid())";
     let error = db.execute(suicide, &[]).await.unwrap_err();
     assert_eq!(error.code(), Some(&SqlState::ADMIN_SHUTDOWN));
+    assert_eq!(error.kind(), ErrorKind::Connection);
     assert_eq!(database.sql("select last_value from runs"), "2");
 }
 

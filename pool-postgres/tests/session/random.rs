@@ -238,7 +238,7 @@ async fn read(db: &Db, mut random: Rng) {
 }
 
 fn is_lost(error: &Error) -> bool {
-    error.code() == Some(&SqlState::ADMIN_SHUTDOWN) || error.kind() == ErrorKind::Connection
+    error.kind() == ErrorKind::Connection
 }
 
 async fn borrow_with_failing_scope(db: &Db) -> bool {

@@ -93,11 +93,16 @@ async fn a_write_that_gave_its_first_row_is_committed() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_write_whose_commit_fails_gives_no_row() {
     let database = Database::new();
-    database.sql("alter table items add unique (id) initially deferred");
-    let db = builder(database.connector()).build().unwrap();
     let insert = "insert into items values (1), (1) returning id::text";
-    let first = text(&mut db.acquire().await.unwrap(), insert).await;
-    assert_eq!(first.unwrap_err(), "23505");
+    database.sql(&format!(
+        "alter table items add unique (id) initially deferred;
+         create function add() returns text language sql as '{insert}'"
+    ));
+    let db = builder(database.connector()).build().unwrap();
+    for sql in [insert, "select add()"] {
+        let first = text(&mut db.acquire().await.unwrap(), sql).await;
+        assert_eq!(first.unwrap_err(), "23505");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
