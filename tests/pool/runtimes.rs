@@ -272,3 +272,18 @@ fn a_connect_that_ends_with_its_runtime_is_no_failure() {
     pinjam::block_on(warm_up).unwrap();
     assert_eq!(pool.stats().connect_failures, 0);
 }
+
+#[test]
+fn a_resources_drop_may_block_on_a_runtime() {
+    let server = Server::new(Kind::Async);
+    let (pool, runtime) = (pool!(server.max_size(1)), multi_threaded(1));
+    let (ended, end) = std::sync::mpsc::channel();
+    runtime.block_on(async {
+        let (mut loan, handle) = (pool.acquire().await.unwrap(), runtime.handle().clone());
+        loan.on_drop = Some(Box::new(move || {
+            handle.block_on(async { ended.send(()).unwrap() })
+        }));
+        loan.discard();
+    });
+    end.recv().expect("the drop runs to its end");
+}

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 
 use super::oneshot::{Receiver, Sender};
 use super::report::count_departure;
+use super::runner::RuntimeId;
 use super::{Engine, Entry, Reply, block_on, catch_panic};
 use crate::state::{Answer, Gate, Ticket, Timeout};
 use crate::types::record::{Borrower, Caller, Site};
@@ -88,9 +89,10 @@ impl<C: Lend> Engine<C> {
             None => return Err(Unfit(entry, CloseReason::Panicked)),
         }
         if entry.runtime.is_foreign() {
-            // A driver that pools by itself has its sockets on that runtime, whatever handle is used.
-            if self.runner.use_background()
-                && let Some(driver) = self.connector.driver_pool()
+            self.runner.use_background();
+            // A driver that pools by itself has its sockets on one runtime, whatever handle is used.
+            if let Some(driver) = self.connector.driver_pool()
+                && RuntimeId::of_new(Some(driver)).is_foreign()
             {
                 driver.clear();
             }

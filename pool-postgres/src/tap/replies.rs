@@ -150,7 +150,7 @@ impl Tap {
                 self.identity.changes_at_parse = self.identity.changes;
             }
             backend::BIND_COMPLETE_TAG => request.is_bound = true,
-            backend::DATA_ROW_TAG => {
+            backend::DATA_ROW_TAG if !self.withholds_error => {
                 withhold = request.rows_to_withhold > 0;
                 match withhold {
                     true => request.rows_to_withhold -= 1,

@@ -25,8 +25,15 @@ impl RuntimeId {
     /// The runtime of a resource that this thread has just opened. A handle to a `driver` depends on
     /// the driver's runtime, wherever it was made.
     pub fn of_new(driver: Option<&dyn DriverPool>) -> Self {
-        let runtime = (driver.and_then(DriverPool::runtime)).or_else(|| Handle::try_current().ok());
-        Self(runtime.filter(super::is_multi_threaded).map(|it| it.id()))
+        let runtimes = [
+            driver.and_then(DriverPool::runtime),
+            Handle::try_current().ok(),
+        ];
+        let runtime = runtimes
+            .into_iter()
+            .flatten()
+            .find(super::is_multi_threaded);
+        Self(runtime.map(|it| it.id()))
     }
 
     /// Whether this thread is inside a runtime other than the one that the resource depends on.

@@ -17,9 +17,9 @@ use tokio::runtime::{Builder, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
 use super::{AnyRunner, JobFuture, Perform, Role, Runner, WorkerPool};
-use crate::Lend;
 use crate::runtime::Job;
 use crate::types::drive::{Async, Drive};
+use crate::{Lend, block_on};
 
 struct Tasks<C: Lend> {
     perform: Perform<C>,
@@ -98,21 +98,27 @@ impl<C: Lend> Runner<C> for Tasks<C> {
         self.background.lingers.store(true, Relaxed);
     }
 
-    fn use_background(&self) -> bool {
-        !self.only_background.swap(true, Relaxed)
+    fn use_background(&self) {
+        self.only_background.store(true, Relaxed);
     }
 }
 
-/// Runs a job on a thread of its own, inside the current runtime. If the runtime shuts down, it drops
-/// this future, and that stops the job before it can use the runtime's timers.
+/// Runs a job on a thread of its own, with the current runtime as its context. If that runtime shuts
+/// down, it drops this future, and the job is not polled again.
 async fn on_worker(workers: Arc<WorkerPool>, mut job: JobFuture) {
     let (runtime, (mut running, ended)) = (Handle::current(), oneshot::channel::<()>());
-    let work = poll_fn(move |context| match running.poll_closed(context) {
-        Poll::Ready(()) => Poll::Ready(()),
-        Poll::Pending => job.as_mut().poll(context),
+    let work = poll_fn(move |context| {
+        // This thread holds up no runtime, so the jobs that follow can run on this one too.
+        Role::Caller.assume();
+        let _entered = runtime.enter();
+        match running.poll_closed(context) {
+            Poll::Ready(()) => Poll::Ready(()),
+            Poll::Pending => job.as_mut().poll(context),
+        }
     });
-    // A job that gets no thread is dropped, which reports to the machine.
-    let _ = workers.spawn(move || runtime.block_on(work));
+    // Inside the runtime's own `block_on`, a resource's `Drop` could not call that again. A job that
+    // gets no thread is dropped, which reports to the machine.
+    let _ = workers.spawn(|| block_on(work));
     let _ = ended.await;
 }
 
