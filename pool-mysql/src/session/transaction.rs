@@ -220,10 +220,8 @@ impl Session {
             let text = "a transaction is already open on this connection; use `savepoint`";
             return Err(Error::new(ErrorKind::Refused, text));
         } else {
-            (
-                self.transaction.may_have_committed,
-                self.transaction.unread_error,
-            ) = (false, None);
+            self.transaction.may_have_committed = false;
+            self.transaction.unread_error = None;
             let level = (modes.isolation)
                 .map(|level| format!("SET TRANSACTION ISOLATION LEVEL {};", level.as_sql()));
             let access = if modes.read_only { " READ ONLY" } else { "" };
