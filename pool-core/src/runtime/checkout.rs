@@ -89,10 +89,11 @@ impl<C: Lend> Engine<C> {
             None => return Err(Unfit(entry, CloseReason::Panicked)),
         }
         if entry.runtime.is_foreign() {
-            self.runner.use_background();
+            let has_moved = self.runner.use_background();
             // A driver that pools by itself has its sockets on one runtime, whatever handle is used.
+            // A connect that was under way during the move may have started it there again.
             if let Some(driver) = self.connector.driver_pool()
-                && RuntimeId::of_new(Some(driver)).is_foreign()
+                && (has_moved || RuntimeId::of_new(Some(driver)).is_foreign())
             {
                 driver.clear();
             }

@@ -31,7 +31,10 @@ pub(crate) trait Runner<C: Lend>: Send + Sync {
     fn outlive_pool(&self) {}
 
     /// Runs all later jobs on the pool's own runtime, because callers come from several runtimes.
-    fn use_background(&self) {}
+    /// Returns true if that is a change.
+    fn use_background(&self) -> bool {
+        false
+    }
 }
 
 /// A pool's runner, in a form that the derive's output can name.

@@ -98,8 +98,8 @@ impl<C: Lend> Runner<C> for Tasks<C> {
         self.background.lingers.store(true, Relaxed);
     }
 
-    fn use_background(&self) {
-        self.only_background.store(true, Relaxed);
+    fn use_background(&self) -> bool {
+        !self.only_background.swap(true, Relaxed)
     }
 }
 
