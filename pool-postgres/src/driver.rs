@@ -17,7 +17,7 @@ pub trait Driver: Send + Sync + Sized {
     const IGNORES_ROLE: bool = false;
 
     /// Whether it may report success at a statement's first row. A write's commit can still fail or
-    /// be cancelled then, so the tap keeps a write's rows back until the statement has ended.
+    /// be cancelled then, so the tap keeps a write's rows, and any lone row, until the statement ends.
     const STOPS_AT_FIRST_ROW: bool = false;
 
     /// The settings that it makes with `SET` when it starts, which each reset has to make again.

@@ -120,7 +120,8 @@ impl Tap {
 
     /// Whether a new exchange has to wait for replies.
     fn must_wait(&self) -> bool {
-        // If a fence fails, the reads behind it fail too, and no result of theirs is passed on.
+        // If a fence fails, no result of the reads behind it is passed on. Except behind a pooler,
+        // they do not even run: see `open_exchange`.
         let is_fenced = self.fences > 0 && !(self.loan.only_reads && self.is_read_open);
         let needs_status = self.is_transaction_pooled || self.exchange.wants_transaction;
         let latest = self.in_flight.iter().rev().find_map(|flight| match flight {

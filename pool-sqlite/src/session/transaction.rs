@@ -35,7 +35,8 @@ impl Session {
 
     /// Carries out a command of a [`Transaction`](crate::Transaction).
     pub(crate) fn obey(&mut self, command: Command) -> Result<(), Error> {
-        // No earlier call is still awaited. So this one was dropped too late for a cancel to reach it.
+        // No earlier call is still awaited, so a write whose result is unread must have been dropped,
+        // too late for a cancel to reach it.
         let has_dropped_write = self.control.take_unread_writes();
         if has_dropped_write && command.step != Step::Rollback {
             self.abort();
